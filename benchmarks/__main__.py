@@ -63,7 +63,7 @@ def main() -> int:
 
     records: dict[str, Any] = {}
     document = {
-        "format": FORMAT,
+        "format_version": FORMAT,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": machine.hardware(),
         "versions": machine.versions(),

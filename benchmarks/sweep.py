@@ -41,6 +41,8 @@ FORCED = {
     "direct": {"method": "direct"},
 }
 MOST_DIRECT_TAPS = 1200  # beyond this it loses by a factor of ten or more
+SETTLING = 3e-4  # seconds
+ORDER = random.Random(0)
 PEER_FROM = 2**20  # samples
 
 
@@ -77,12 +79,16 @@ def programs(machine: Machine) -> list[Program]:
 
 
 def _interleaved_seconds(calls: dict[str, Callable[[], Array]], repeats: int = 15) -> dict[str, float]:
-    """Medians by the host's clock. A plan's call returns when the device has finished."""
+    """Medians by the host's clock. A plan's call returns when the device has finished.
+
+    A call is some 5 µs slower soon after cuFFT's, so each is timed at the end of a few of its own.
+    """
     times: dict[str, list[float]] = {name: [] for name in calls}
-    order = random.Random(0)  # whichever follows a slow call is the slower for it
     for _ in range(repeats):
-        for name, call in order.sample([*calls.items()], len(calls)):
-            call()  # so that each finds the caches as it leaves them
+        for name, call in ORDER.sample([*calls.items()], len(calls)):
+            began = time.perf_counter()
+            while time.perf_counter() - began < SETTLING:
+                call()
             began = time.perf_counter()
             call()
             times[name].append(time.perf_counter() - began)

@@ -21,12 +21,6 @@ DEFINE_ATOMICS(double, "64", "d", "l", __double_as_longlong)
 
 INLINE void raise_to(Key* p, Key v) { asm volatile("red.global.max.u64 [%0], %1;" :: "l"(p), "l"(v)); }
 
-// Opaque, or the compiler works out all addresses from the first, early, and spills them.
-template <class T> INLINE void advance(T*& p, long long pitch) {
-  p += pitch;
-  asm volatile("" : "+l"(p));
-}
-
 // Within 2 units in the last place. The exact ones call a subroutine for each output.
 INLINE float quotient(float a, float b) { return __fdividef(a, b); }
 INLINE float root(float a) {
@@ -38,7 +32,6 @@ INLINE float root(float a) {
 
 template <class T> void add_to(T* p, T v) { *p += v; }
 template <class T> void raise_to(T* p, T v) { *p = max(*p, v); }
-template <class T> void advance(T*& p, long long pitch) { p += pitch; }
 float quotient(float a, float b) { return a / b; }
 float root(float a) { return sqrt(a); }
 

@@ -37,5 +37,5 @@ extern "C" __global__ __launch_bounds__(THREADS) void direct(
   Sample witness = {};
   EACH(i, POINTS) witness = witness + Real(0) * values[i];
   if (!is_finite(witness)) *alarm = 1;
-  store<THREADS, 1>(values, target, geometry, tile, threadIdx.x);
+  store(values, target, Outputs<POINTS, THREADS, 1>(geometry, tile, threadIdx.x), geometry, tile);
 }

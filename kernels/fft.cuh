@@ -1,5 +1,5 @@
 // The register FFT: N points that one thread holds, in natural order before and after. Every index is
-// known at compile time, so nothing is ever reordered and no twiddle factor is loaded.
+// known at compile time, so nothing is ever reordered.
 #pragma once
 #include "numbers.cuh"
 
@@ -28,32 +28,50 @@ template <int N, int SIGN> INLINE void prime_dft(Complex (&v)[N]) {
   }
 }
 
+// A factor that costs nothing.
+struct One {
+  template <int N> INLINE One power(int) const { return {}; }
+};
+INLINE One operator*(One, One) { return {}; }
+INLINE Complex operator*(One, Complex a) { return a; }
+INLINE Complex operator*(Complex a, One) { return a; }
+
 // a + w b and a - w b, in six fused multiply-adds.
 INLINE void butterfly(Complex a, Complex b, Complex w, Complex& sum, Complex& difference) {
   sum = {fma(w.x, b.x, fma(-w.y, b.y, a.x)), fma(w.x, b.y, fma(w.y, b.x, a.y))};
   difference = {fma(Real(2), a.x, -sum.x), fma(Real(2), a.y, -sum.y)};
 }
+INLINE void butterfly(Complex a, Complex b, One, Complex& sum, Complex& difference) { sum = a + b, difference = a - b; }
 
-// Decimation in time by the smallest prime factor P.
-template <int N, int SIGN> INLINE void fft(Complex (&v)[N]) {
-  if constexpr (N > 1) {
+// The transform of weight * w^n * v[n], by decimation in time by the smallest prime factor P.
+//
+// The twiddle factors w^n only shift the frequencies, so they join the butterflies' own factors, for a third of
+// what multiplying by them would cost. `shift.power<N>(p)` is the factor of part p in a transform of N points.
+template <int N, int SIGN, class Shift = One, class Weight = One>
+INLINE void fft(Complex (&v)[N], const Shift& shift = {}, Weight weight = {}) {
+  if constexpr (N == 1) {
+    v[0] = weight * v[0];
+  } else {
     constexpr int P = smallest_factor(N), Q = N / P;
     constexpr Roots<N> roots;
     Complex parts[P][Q];
     EACH(p, P) {
       EACH(q, Q) parts[p][q] = v[q * P + p];
-      fft<Q, SIGN>(parts[p]);
+      if (p) fft<Q, SIGN>(parts[p], shift);
+      else fft<Q, SIGN>(parts[p], shift, weight);
     }
     EACH(k, Q) {
       if constexpr (P == 2) {
-        Complex a = parts[0][k], b = 4 * k == N ? quarter_turn<SIGN>(parts[1][k]) : parts[1][k];
-        if (k == 0 || 4 * k == N) v[k] = a + b, v[k + Q] = a - b;
-        else butterfly(a, b, {roots.cos[k], SIGN * roots.sin[k]}, v[k], v[k + Q]);
+        int turn = N % 4 == 0 && 4 * k >= N ? k - N / 4 : k;
+        Complex a = parts[0][k], b = turn == k ? parts[1][k] : quarter_turn<SIGN>(parts[1][k]);
+        auto w = weight * shift.template power<N>(1);
+        if (turn) butterfly(a, b, w * Complex{roots.cos[turn], SIGN * roots.sin[turn]}, v[k], v[k + Q]);
+        else butterfly(a, b, w, v[k], v[k + Q]);
       } else {
-        Complex terms[P];
-        EACH(p, P) {
-          terms[p] = parts[p][k];
-          if (p * k) terms[p] = terms[p] * Complex{roots.cos[p * k], SIGN * roots.sin[p * k]};
+        Complex terms[P] = {parts[0][k]};
+        EACH(p, P) if (p) {
+          auto w = weight * shift.template power<N>(p);
+          terms[p] = k ? w * Complex{roots.cos[p * k], SIGN * roots.sin[p * k]} * parts[p][k] : w * parts[p][k];
         }
         prime_dft<P, SIGN>(terms);
         EACH(p, P) v[k + p * Q] = terms[p];

@@ -7,6 +7,7 @@
 #include "memory.cuh"
 
 using Index = long long;
+using Short = SHORT;  // for strides, indices and distances within a tile: int, unless the arrays are too large
 
 constexpr int MAX_LOOPS = 8, MAX_WINDOWS = 3, CROSS_SECTION = CROSS_1 * CROSS_2;
 
@@ -34,8 +35,10 @@ struct Window {
 // Frequency k lies at k * stride + k / width * jump: a band of the wire at a time.
 struct Bands {
   Index stride, jump;
-  Divider width;
-  INLINE Index operator[](unsigned k) const { return k * stride + width.quotient(k) * jump; }
+  unsigned magic, shift;  // divide numbers below 2^15 by the width
+  INLINE Short operator[](unsigned k) const {
+    return Short(k) * Short(stride) + Short(k * magic >> shift) * Short(jump);
+  }
 };
 
 // With a STEP, the arrays that stand in for the target. The maps are laid out as it would be.
@@ -60,16 +63,14 @@ struct Geometry {
 struct Tile {
   Index source = 0, target = 0, kernel = 0;
   unsigned segments[WINDOWS] = {};
+  bool is_repeat;
 #ifdef STEP
   Index entry = 0;
-  bool is_repeat;  // a step must not be taken twice
 #endif
 
   // Numbers past the end repeat the last tile, so that every thread reaches every barrier.
   INLINE Tile(const Geometry& geometry, unsigned number) {
-#ifdef STEP
-    is_repeat = number >= geometry.tiles;
-#endif
+    is_repeat = LINES > 1 && number >= geometry.tiles;
     number = min(number, geometry.tiles - 1);
 #pragma unroll 1
     for (unsigned l = 0; l < geometry.loop_count; ++l) {
@@ -86,53 +87,64 @@ struct Tile {
 };
 
 // The sample that an index shows, or -1 for the constant.
-INLINE Index shown(const Window& window, const Index* margins, Index index) {
+INLINE Short shown(const Window& window, const Index* margins, Short index) {
   if (index < 0) return __ldg(margins + window.margin + index);
-  return index < window.size ? index : __ldg(margins + window.margin + index - window.size);
+  return index < Short(window.size) ? index : __ldg(margins + window.margin + index - window.size);
 }
 
 // The positions position + i * SPACING of a tile, for i < TEETH: what one thread loads or stores. They
-// share their place in the cross-section, so one pointer, one stride and one bit mask describe them.
+// share their place in the cross-section, so one pointer, one pitch and one range of teeth describe them.
 // Along the first axis, GROUP neighbours lie side by side and the stride leads from group to group.
 template <int TEETH, int SPACING, int GROUP> struct Comb {
   static_assert(TEETH <= 64 && SPACING % (CROSS_SECTION * GROUP) == 0);
   static constexpr int PACE = SPACING / CROSS_SECTION;
 
-  Index across = 0, along;  // the offset within the cross-section; the first tooth's index
-  bool present = true;      // whether that place of the cross-section is in the array
-  unsigned long long inside;
-  Index pitch;
+  Index across = 0;     // the offset within the cross-section
+  bool present = true;  // whether that place of the cross-section is in the array
+  Short along, pitch;   // the first tooth's index; the elements from tooth to tooth
+  int begin, end;       // the teeth that are in the array
+  unsigned long long inside;  // and a bit for each, since one instruction tests several
 
   INLINE Comb(const Window* windows, const Tile& tile, unsigned position, const Index* margins = nullptr) {
     EACH(back, WINDOWS - 1) {
       int w = WINDOWS - 1 - back, width = w == 1 ? CROSS_1 : CROSS_2, p = position % width;
       const Window& window = windows[w];
-      Index index = window.origin + Index(tile.segments[w]) * window.step + p;
+      Short index = Short(window.origin) + Short(tile.segments[w]) * Short(window.step) + p;
       if (EXTENDED && margins) index = shown(window, margins, index);
-      present &= p >= window.first && p < window.last && index >= 0 && index < window.size;
-      across += index * window.stride;
+      present &= (p >= window.first) & (p < window.last) & (index >= 0) & (index < Short(window.size));
+      across += Index(index) * Short(window.stride);
       position /= width;
     }
     const Window& window = windows[0];
-    along = window.origin + Index(tile.segments[0]) * window.step + position;
-    int begin = max(window.first - int(position), clamped(-along));
-    int end = max(0, min(window.last - int(position), clamped(window.size - along)));
-    inside = present ? teeth_before(end) & ~teeth_before(begin) : 0;
-    pitch = PACE / GROUP * window.stride;
+    along = Short(window.origin) + Short(tile.segments[0]) * Short(window.step) + Short(position);
+    begin = teeth_before(max(Short(window.first - int(position)), -along));
+    end = present ? teeth_before(min(Short(window.last - int(position)), Short(window.size) - along)) : 0;
+    inside = (begin < end ? ~0ull : 0) >> ((begin - end) & 63) << (begin & 63);
+    pitch = PACE / GROUP * Short(window.stride);
   }
 
-  INLINE unsigned has(int tooth) const { return unsigned(inside >> (tooth & 32)) & 1u << tooth % 32; }
-  INLINE Index offset(const Window& window, Index index) const {
+  INLINE bool is_whole() const { return end - begin == TEETH; }
+  INLINE unsigned has(int i) const { return unsigned(inside >> (i & 32)) & 1u << i % 32; }
+  template <class T> INLINE T* tooth(T* first, int i) const {
+    return UNIT_STRIDE ? first + i * PACE : stepped(first, pitch, i);
+  }
+  INLINE Index offset(const Window& window, Short index) const {
     int member = index & (GROUP - 1);
-    return across + (index - member) / GROUP * window.stride + member;
+    return across + Index((index - member) / GROUP) * (UNIT_STRIDE ? 1 : Short(window.stride)) + member;
   }
 
-  static INLINE int clamped(Index n) { return int(max(0ll, min(n, Index(TEETH * PACE)))); }
-  static INLINE unsigned long long teeth_before(unsigned distance) {
-    unsigned teeth = (distance + PACE - 1) / PACE;
-    return teeth >= 64 ? ~0ull : (1ull << teeth) - 1;
+  static INLINE int teeth_before(Short distance) {
+    return (unsigned(max(Short(0), min(distance, Short(TEETH * PACE)))) + PACE - 1) / PACE;
   }
 };
+
+// How many of a tile's first samples come before a boundary of 128 bytes, if its last axis is contiguous.
+template <int BYTES>
+INLINE unsigned before_cache_line(const void* source, const Geometry& geometry, const Tile& tile) {
+  const Window& window = geometry.reads[WINDOWS - 1];
+  unsigned first = unsigned(Index(source)) / BYTES + tile.source + window.origin + tile.segments[WINDOWS - 1] * window.step;
+  return -first % (128 / BYTES);
+}
 
 INLINE void read_cval(const Geometry& geometry, Real& cval) { cval = geometry.cval_real; }
 INLINE void read_cval(const Geometry& geometry, Complex& cval) {
@@ -148,26 +160,39 @@ INLINE void load(Sample (&samples)[TEETH], const Sample* source, const Geometry&
   Sample cval = {};
   if (EXTENDED) read_cval(geometry, cval);
   const Sample* p = source + tile.source + comb.offset(window, comb.along);
-  EACH(i, TEETH) load_if(comb.has(i), samples[i] = cval, p), p += comb.pitch;
-  if constexpr (EXTENDED) {
-    if (comb.present && !(comb.has(0) && comb.has(TEETH - 1))) {
+  if (comb.is_whole()) {
+    EACH(i, TEETH) samples[i] = load_once(comb.tooth(p, i));
+  } else {
+    EACH(i, TEETH) load_if(comb.has(i), samples[i] = cval, comb.tooth(p, i));
+    if (EXTENDED && comb.present) {
       EACH(i, TEETH) if (!comb.has(i)) {
-        Index index = shown(window, margins, comb.along + i * comb.PACE);
+        Short index = shown(window, margins, comb.along + i * comb.PACE);
         load_if(index >= 0, samples[i], source + tile.source + comb.offset(window, index));
       }
     }
-    EACH(i, TEETH) samples[i] = samples[i] - cval;
   }
+  if (EXTENDED) EACH(i, TEETH) samples[i] = samples[i] - cval;
 }
+
+// A thread's outputs, in the target or in any map that is laid out alike.
+template <int TEETH, int SPACING, int GROUP> struct Outputs : Comb<TEETH, SPACING, GROUP> {
+  Index first;
+
+  INLINE Outputs(const Geometry& geometry, const Tile& tile, unsigned position)
+      : Comb<TEETH, SPACING, GROUP>(geometry.writes, tile, position),
+        first(tile.target + this->offset(geometry.writes[0], this->along)) {
+    if (tile.is_repeat) this->inside = this->end = 0;
+  }
+  template <class T = Real> INLINE T* at(void* map, int i) const {
+    return this->tooth(static_cast<T*>(map) + first, i);
+  }
+};
 
 #ifdef STEP
 #include "steps.cuh"
 #else
-template <int SPACING, int GROUP, class Sample, int TEETH>
-INLINE void store(const Sample (&samples)[TEETH], Sample* target, const Geometry& geometry, const Tile& tile,
-                  unsigned position) {
-  Comb<TEETH, SPACING, GROUP> comb(geometry.writes, tile, position);
-  Sample* p = target + tile.target + comb.offset(geometry.writes[0], comb.along);
-  EACH(i, TEETH) store_if(comb.has(i), samples[i], p), p += comb.pitch;
+template <class Sample, int TEETH, class Outputs>
+INLINE void store(const Sample (&samples)[TEETH], void* target, const Outputs& outputs, const Geometry&, const Tile&) {
+  EACH(i, TEETH) store_if(outputs.has(i), samples[i], outputs.template at<Sample>(target, i));
 }
 #endif

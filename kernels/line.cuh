@@ -13,23 +13,45 @@
 constexpr int RADIX[] = {RADICES};
 constexpr int STAGES = sizeof(RADIX) / sizeof(int), LAST = STAGES - 1;
 
-// A twiddle factor for frequency digit k is the product of table rows for k % LOW_ROWS and for the rest.
-constexpr int LOW_ROWS = 4;
+// How many powers of its twiddle factor a register FFT of n points asks for.
+__device__ constexpr int powers_needed(int n) {
+  return n == 1 ? 0 : smallest_factor(n) - 1 + powers_needed(n / smallest_factor(n));
+}
+
+// Those powers, from a column of a table that has a row for each, and the forward sign.
+template <int SIZE, int SIGN> struct Powers {
+  static constexpr int COUNT = powers_needed(SIZE);
+  Complex powers[COUNT];
+
+  INLINE Powers(const Complex* column, int columns) {
+    EACH(row, COUNT) powers[row] = signed_as<SIGN>(look_up(column + row * columns));
+  }
+  template <int N> INLINE Complex power(int p) const { return powers[COUNT - Powers<N, SIGN>::COUNT + p - 1]; }
+};
 
 template <int S> struct Digit {
   static constexpr int SIZE = RADIX[S];
-  static constexpr int SPAN = Digit<S + 1>::SIZE * Digit<S + 1>::SPAN;          // of its unit, in positions
-  static constexpr int PITCH = Digit<S + 1>::SIZE * Digit<S + 1>::PITCH | 1;    // and in memory: odd, for the banks
-  static constexpr int TWIDDLES = S == LAST ? 0 : (LOW_ROWS + (SIZE - 1) / LOW_ROWS) * SPAN;
-  static constexpr int LATER_TWIDDLES = Digit<S + 1>::TWIDDLES + Digit<S + 1>::LATER_TWIDDLES;
+  static constexpr int SPAN = Digit<S + 1>::SIZE * Digit<S + 1>::SPAN;        // of its unit, in positions
+  static constexpr int PITCH = Digit<S + 1>::SIZE * Digit<S + 1>::PITCH | 1;  // and in memory: odd, for the banks
 };
 template <> struct Digit<STAGES> {
-  static constexpr int SIZE = 1, SPAN = 1, PITCH = 1, TWIDDLES = 0, LATER_TWIDDLES = 0;
+  static constexpr int SIZE = 1, SPAN = 1, PITCH = 1;
 };
 
 constexpr int LENGTH = Digit<0>::SIZE * Digit<0>::SPAN;
-constexpr int ALL_TWIDDLES = Digit<0>::TWIDDLES + Digit<0>::LATER_TWIDDLES;
 static_assert(LINE_PITCH >= Digit<0>::SIZE * Digit<0>::PITCH);
+
+// Where a stage's twiddle factors lie. They come before its register FFT in both directions. On the way there they
+// depend on the digits before S, and on the way back on those after it, with one more row for a weight.
+template <int S> struct Tables {
+  static constexpr int ROWS = powers_needed(Digit<S>::SIZE), UNITS = LENGTH / Digit<S>::SIZE / Digit<S>::SPAN;
+  static constexpr int THERE = Tables<S - 1>::END, BACK = THERE + (S > 0) * ROWS * UNITS;
+  static constexpr int WEIGHTS = BACK + ROWS * Digit<S>::SPAN, END = S < LAST ? WEIGHTS + Digit<S>::SPAN : BACK;
+};
+template <> struct Tables<-1> {
+  static constexpr int END = 0;
+};
+constexpr int ALL_TWIDDLES = Tables<LAST>::END;
 
 extern __shared__ Complex shared_lines[];
 
@@ -50,10 +72,12 @@ template <bool ACROSS> struct Seat {
   unsigned thread = ACROSS ? threadIdx.x / LINES : LINES > 1 ? threadIdx.x % THREADS : threadIdx.x;
   Complex* points = shared_lines + line * LINE_PITCH;
 
-  template <int ITEMS, class Work> INLINE void share(Work work) const {
+  // Calls work(item, i) for the i-th of this thread's items, of so many `rounds` from the `first` on.
+  template <int ITEMS, class Work> INLINE void share(Work work, int first = 0, int rounds = ITEMS) const {
     EACH(round, (ITEMS + THREADS - 1) / THREADS) {
       unsigned item = thread + round * THREADS;
-      if ((round + 1) * THREADS <= ITEMS || item < ITEMS) work(item);
+      bool exists = (round + 1) * THREADS <= ITEMS || item < ITEMS;
+      if (exists && round >= first && round < first + rounds) work(item, round - first);
     }
   }
 };
@@ -77,16 +101,16 @@ template <int S> struct Stage : Digit<S> {
     EACH(i, SIZE) points[i * PITCH] = v[i];
   }
 
-  // With WEIGHTED, the low rows also hold a factor that is common to all of an item's points.
-  template <int SIGN, bool WEIGHTED> static INLINE void twiddle(Points& v, const Complex* table, unsigned item) {
-    table += ALL_TWIDDLES - Digit<S>::LATER_TWIDDLES - Digit<S>::TWIDDLES + item % SPAN;
-    Complex low[LOW_ROWS], high = {};
-    EACH(k, SIZE) {
-      int row = k % LOW_ROWS;
-      bool has_low = row || WEIGHTED, has_high = k >= LOW_ROWS;
-      if (has_low && !has_high) low[row] = look_up(table + row * SPAN);
-      if (has_high && row == 0) high = look_up(table + (LOW_ROWS + k / LOW_ROWS - 1) * SPAN);
-      if (has_low || has_high) v[k] = twiddled<SIGN>(v[k], !has_high ? low[row] : has_low ? low[row] * high : high);
-    }
+  template <int SIGN> static INLINE auto shift_there(const Complex* twiddles, unsigned item) {
+    if constexpr (S == 0) return One{};
+    else return Powers<SIZE, SIGN>(twiddles + Tables<S>::THERE + item / SPAN, Tables<S>::UNITS);
+  }
+  static INLINE auto shift_back(const Complex* twiddles, unsigned item) {
+    if constexpr (S == LAST) return One{};
+    else return Powers<SIZE, BACKWARD>(twiddles + Tables<S>::BACK + item % SPAN, SPAN);
+  }
+  static INLINE auto weight_back(const Complex* twiddles, unsigned item) {
+    if constexpr (S == LAST) return One{};
+    else return look_up(twiddles + Tables<S>::WEIGHTS + item % SPAN);
   }
 };

@@ -27,6 +27,11 @@
     asm volatile(ONLY_IF("%3", STORE ".v2" TYPE " [%2], {%0, %1}")                                         \
                  :: REGISTER(v.x), REGISTER(v.y), "l"(p), "r"(wanted));                                    \
   }                                                                                                        \
+  INLINE Scalar load_once(const Scalar* p) {                                                               \
+    Scalar v;                                                                                              \
+    asm volatile(LOAD_ONCE TYPE " %0, [%1];" : "=" REGISTER(v) : "l"(p));                                  \
+    return v;                                                                                              \
+  }                                                                                                        \
   INLINE Pair load_once(const Pair* p) {                                                                   \
     Pair v;                                                                                                \
     asm volatile(LOAD_ONCE ".v2" TYPE " {%0, %1}, [%2];" : "=" REGISTER(v.x), "=" REGISTER(v.y) : "l"(p)); \
@@ -45,7 +50,21 @@ DEFINE_ACCESSES(double, double2, ".f64", "d")
 
 template <class T> void load_if(unsigned wanted, T& v, const T* p) { v = wanted ? *p : v; }
 template <class T> void store_if(unsigned wanted, T v, T* p) { if (wanted) *p = v; }
-Complex load_once(const Complex* p) { return *p; }
+template <class T> T load_once(const T* p) { return *p; }
 Complex look_up(const Complex* p) { return *p; }
 
 #endif
+
+// p + count * pitch. With a pitch of 32 bits this is one instruction, where adding up pitches takes two.
+template <class T, class Integer> INLINE T* stepped(T* p, Integer pitch, int count) {
+#if defined __CUDA_ARCH__ && defined STEP
+  // Left to itself, the compiler shares the product among a step's maps, and each then takes those two again.
+  if constexpr (sizeof pitch == 4) {
+    asm("{.reg .u32 a, b, c, d; mov.b64 {a, b}, %1;"
+        " mad.lo.cc.u32 c, %2, %3, a; madc.hi.s32 d, %2, %3, b; mov.b64 %0, {c, d};}"
+        : "=l"(p) : "l"(p), "r"(pitch * int(sizeof(T))), "r"(count));
+    return p;
+  }
+#endif
+  return (T*)((const char*)p + (long long)(pitch * Integer(sizeof(T))) * count);
+}

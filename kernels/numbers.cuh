@@ -18,8 +18,8 @@ INLINE Complex conjugate(Complex a) { return {a.x, -a.y}; }
 // a times SIGN i.
 template <int SIGN> INLINE Complex quarter_turn(Complex a) { return {-SIGN * a.y, SIGN * a.x}; }
 
-// a times a forward twiddle factor, or times its conjugate on the way back.
-template <int SIGN> INLINE Complex twiddled(Complex a, Complex w) { return a * (SIGN == FORWARD ? w : conjugate(w)); }
+// A forward twiddle factor, or its conjugate on the way back.
+template <int SIGN> INLINE Complex signed_as(Complex w) { return SIGN == FORWARD ? w : conjugate(w); }
 
 INLINE bool is_finite(Real a) { return a - a == 0; }
 INLINE bool is_finite(Complex a) { return is_finite(a.x) && is_finite(a.y); }

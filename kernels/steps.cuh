@@ -5,55 +5,44 @@
 #pragma once
 #include "atomics.cuh"
 
-// Walks along a thread's outputs in one of the outlet's maps.
-template <class T> struct Cursor {
-  T* next;
-  Index pitch;
-  INLINE T* operator++(int) {
-    T* now = next;
-    advance(next, pitch);
-    return now;
-  }
-};
-
-template <class Comb> struct Outputs {
-  Comb comb;
-  Index first;
-
-  INLINE unsigned has(int i) const { return comb.has(i); }
-  template <class T = Real> INLINE T* at(void* map, int i) const {
-    return static_cast<T*>(map) + first + i * comb.pitch;
-  }
-  template <class T = Real> INLINE Cursor<T> in(void* map) const { return {at<T>(map, 0), comb.pitch}; }
-};
-
-template <int TEETH, class Read, class Use> INLINE void read_ahead(Read read, Use use) {
+// Most rounds have all of their teeth or none, and need no test for each.
+template <int TEETH, class Outputs, class Read, class Use>
+INLINE void read_ahead(const Outputs& outputs, Read read, Use use) {
   EACH(round, (TEETH + AHEAD - 1) / AHEAD) {
-    EACH(slot, AHEAD) if (round * AHEAD + slot < TEETH) read(round * AHEAD + slot, slot);
-    EACH(slot, AHEAD) if (round * AHEAD + slot < TEETH) use(round * AHEAD + slot, slot);
+    int first = round * AHEAD, count = min(AHEAD, TEETH - first);
+    if (outputs.begin <= first && first + count <= outputs.end) {
+      EACH(slot, AHEAD) if (slot < count) read(first + slot, slot, true);
+      EACH(slot, AHEAD) if (slot < count) use(first + slot, slot);
+    } else if (max(first, outputs.begin) < min(first + count, outputs.end)) {
+      EACH(slot, AHEAD) if (slot < count) read(first + slot, slot, outputs.has(first + slot));
+      EACH(slot, AHEAD) if (slot < count && outputs.has(first + slot)) use(first + slot, slot);
+    }
   }
 }
 
 template <int TEETH, class Outputs>
-INLINE void divide(const Real (&y)[TEETH], Outputs outputs, const Outlet& outlet, Index) {
-  auto operand = outputs.in(outlet.operand), target = outputs.in(outlet.target);
+INLINE void divide(const Real (&y)[TEETH], const Outputs& outputs, const Outlet& outlet, Index) {
   Real operands[AHEAD] = {}, floor = outlet.floor;
   read_ahead<TEETH>(
-      [&](int i, int slot) { load_if(outputs.has(i), operands[slot], operand++); },
-      [&](int i, int slot) { store_if(outputs.has(i), y[i] > floor ? quotient(operands[slot], y[i]) : 0, target++); });
+      outputs,
+      [&](int i, int slot, unsigned has) { load_if(has, operands[slot], outputs.at(outlet.operand, i)); },
+      [&](int i, int slot) {
+        store_if(true, y[i] > floor ? quotient(operands[slot], y[i]) : 0, outputs.at(outlet.target, i));
+      });
 }
 
 template <int TEETH, class Outputs>
-INLINE void scale(const Real (&y)[TEETH], Outputs outputs, const Outlet& outlet, Index) {
-  auto operand = outputs.in(outlet.operand), gain = outputs.in(outlet.gain), target = outputs.in(outlet.target);
+INLINE void scale(const Real (&y)[TEETH], const Outputs& outputs, const Outlet& outlet, Index) {
   Real operands[AHEAD] = {}, gains[AHEAD] = {};
   read_ahead<TEETH>(
-      [&](int i, int slot) {
-        load_if(outputs.has(i), operands[slot], operand++);
-        if (HAS_GAIN) load_if(outputs.has(i), gains[slot], gain++);
+      outputs,
+      [&](int i, int slot, unsigned has) {
+        load_if(has, operands[slot], outputs.at(outlet.operand, i));
+        if (HAS_GAIN) load_if(has, gains[slot], outputs.at(outlet.gain, i));
       },
       [&](int i, int slot) {
-        store_if(outputs.has(i), operands[slot] * (max(y[i], Real(0)) * (HAS_GAIN ? gains[slot] : 1)), target++);
+        Real factor = max(y[i], Real(0)) * (HAS_GAIN ? gains[slot] : 1);
+        store_if(true, operands[slot] * factor, outputs.at(outlet.target, i));
       });
 }
 
@@ -67,48 +56,49 @@ template <class Sample> INLINE auto score_of(Sample y) {
   else return y;
 }
 
-// The blocks of neighbouring filters work on the same outputs at the same time, so the maps stay in L2, where
-// atomics add to them. A new peak is rare after the first few filters, and only then is anything sent for it.
+// The blocks of a few filters work on the same outputs at about the same time, so the maps stay in L2, where
+// atomics add to them. A branch for each output would cost more than all the rest. So new peaks, which are rare
+// after the first few filters, are put aside until the end.
 template <int TEETH, class Sample, class Outputs>
-INLINE void tally(const Sample (&y)[TEETH], Outputs outputs, const Outlet& outlet, Index entry) {
+INLINE void tally(const Sample (&y)[TEETH], const Outputs& outputs, const Outlet& outlet, Index entry) {
   using Score = decltype(score_of(y[0]));
+  constexpr bool IS_REAL = sizeof(Score) == sizeof(Real);
   Sample bias = HAS_BIAS ? static_cast<Sample*>(outlet.bias)[entry] : Sample{};
   Real weight = HAS_WEIGHT ? static_cast<Real*>(outlet.weight)[entry] : 1;
-  unsigned number = HAS_KEY ? static_cast<unsigned*>(outlet.number)[entry] : 0;
-  auto peak = outputs.in(outlet.peak), total = outputs.in(outlet.total), energy = outputs.in(outlet.energy),
-       shift = outputs.in(outlet.shift), spread = outputs.in(outlet.spread);
-  auto centre = outputs.template in<Score>(outlet.centre);
-  Real peaks[AHEAD] = {};
+  Real peaks[AHEAD] = {}, new_peaks[TEETH];
   Score centres[AHEAD] = {};
+  unsigned long long beaten = 0;
 
   read_ahead<TEETH>(
-      [&](int i, int slot) {
-        if (HAS_PEAK) load_if(outputs.has(i), peaks[slot], peak++);
-        if (HAS_CENTRE) load_if(outputs.has(i), centres[slot], centre++);
+      outputs,
+      [&](int i, int slot, unsigned has) {
+        if (HAS_PEAK) load_if(has, peaks[slot], outputs.at(outlet.peak, i));
+        if (HAS_CENTRE) load_if(has, centres[slot], outputs.template at<Score>(outlet.centre, i));
       },
       [&](int i, int slot) {
-        Real *its_total = total++, *its_energy = energy++, *its_shift = shift++, *its_spread = spread++;
-        if (!outputs.has(i)) return;
         Score score = score_of(HAS_BIAS ? y[i] + bias : y[i]), deviation = score - centres[slot];
-        if (HAS_ENERGY) add_to(its_energy, weight * squared(score));
-        if (HAS_SPREAD) add_to(its_spread, squared(deviation));
-        if constexpr (sizeof(Score) == sizeof(Real)) {
-          if (HAS_TOTAL) add_to(its_total, weight * score);
-          if (HAS_SHIFT) add_to(its_shift, deviation);
-          if (HAS_PEAK && score >= peaks[slot]) {
-            score += 0;  // makes 0 of -0
-            raise_to(outputs.at(outlet.peak, i), score);
-            if (HAS_KEY) raise_to(outputs.template at<Key>(outlet.key, i), key_of(score, number));
-          }
+        if (HAS_ENERGY) add_to(outputs.at(outlet.energy, i), weight * squared(score));
+        if (HAS_SPREAD) add_to(outputs.at(outlet.spread, i), squared(deviation));
+        if constexpr (IS_REAL) {
+          if (HAS_TOTAL) add_to(outputs.at(outlet.total, i), weight * score);
+          if (HAS_SHIFT) add_to(outputs.at(outlet.shift, i), deviation);
+          if (HAS_PEAK && score >= peaks[slot]) new_peaks[i] = score, beaten |= 1ull << i;
         }
       });
+
+  for (; beaten; beaten &= beaten - 1) {
+    int i = __ffsll(beaten) - 1;
+    Real score = new_peaks[i] + 0;  // makes 0 of -0
+    raise_to(outputs.at(outlet.peak, i), score);
+    if (HAS_KEY) {
+      unsigned number = static_cast<unsigned*>(outlet.number)[entry];
+      raise_to(outputs.template at<Key>(outlet.key, i), key_of(score, number));
+    }
+  }
 }
 
-template <int SPACING, int GROUP, class Sample, int TEETH>
-INLINE void store(const Sample (&samples)[TEETH], Sample*, const Geometry& geometry, const Tile& tile,
-                  unsigned position) {
-  Comb<TEETH, SPACING, GROUP> comb(geometry.writes, tile, position);
-  if (tile.is_repeat) comb.inside = 0;
-  Outputs<decltype(comb)> outputs{comb, tile.target + comb.offset(geometry.writes[0], comb.along)};
+template <class Sample, int TEETH, class Outputs>
+INLINE void store(const Sample (&samples)[TEETH], void*, const Outputs& outputs, const Geometry& geometry,
+                  const Tile& tile) {
   STEP(samples, outputs, geometry.outlet, tile.entry);
 }

@@ -2,7 +2,7 @@
 // leaving the chip:
 //
 //   TRANSFORMS  MULTIPLIES  RESTORES
-//       x                               row pass, or a kernel's spectrum: samples to spectrum
+//       x                               row or plane pass, or a kernel's spectrum: samples to spectrum
 //       x           x          x        column pass, or a whole fused tile: samples to samples
 //                   x          x        one filter of a bank: the image's spectrum to samples
 //                              x        last pass: spectrum to samples
@@ -22,8 +22,21 @@
 #include "geometry.cuh"
 #include "line.cuh"
 
-template <bool IS_REAL> struct SampleOf { using Type = Complex; };
-template <> struct SampleOf<true> { using Type = Real; };
+// The twist, as far as it varies within an item of the first stage: a shift by a quarter of a frequency.
+// The rest of it is in the twiddle factors.
+struct Twist {
+  template <int N> INLINE Complex power(int p) const {
+    constexpr Roots<4 * N, smallest_factor(N)> roots;
+    return {roots.cos[p], roots.sin[p]};
+  }
+  template <int SIZE> static INLINE void undo(const Complex (&v)[SIZE], Real (&halves)[2 * SIZE]) {
+    constexpr Roots<4 * SIZE, SIZE> roots;
+    EACH(i, SIZE) {
+      Complex point = i ? v[i] * Complex{roots.cos[i], -roots.sin[i]} : v[i];
+      halves[i] = point.x, halves[SIZE + i] = point.y;
+    }
+  }
+};
 
 template <int S>
 constexpr bool ACROSS = (S == 0 && SAMPLES_ACROSS) || (S == LAST && !PAIRED && SPECTRUM_ACROSS);
@@ -47,55 +60,79 @@ struct Sweep {
 
   template <class Seat> INLINE Tile tile_at(Seat seat) const { return Tile(geometry, blockIdx.x * LINES + seat.line); }
 
-  template <int SIGN, int SIZE> static INLINE void twist(Complex (&v)[SIZE]) {
-    constexpr Roots<4 * SIZE, SIZE> roots;  // the rest of the factor is in the first stage's twiddles
-    EACH(i, SIZE) if (i) v[i] = twiddled<SIGN>(v[i], {roots.cos[i], roots.sin[i]});
+  template <int SIZE> INLINE void load_samples(Complex (&v)[SIZE], const Tile& tile, unsigned item) const {
+    constexpr int SPAN = Stage<0>::SPAN;
+    if constexpr (TWISTED) {
+      Real halves[2 * SIZE];
+      load<SPAN, SOURCE_GROUP>(halves, static_cast<const Real*>(source), geometry, margins, tile, item);
+      EACH(i, SIZE) v[i] = {halves[i], halves[SIZE + i]};
+    } else {
+      load<SPAN, SOURCE_GROUP>(v, static_cast<const Complex*>(source), geometry, margins, tile, item);
+    }
   }
 
-  // The register FFT of a forward stage, from the samples or from the stage before.
-  template <int S, class Seat>
-  INLINE void transform(typename Stage<S>::Points& v, Seat seat, const Tile& tile, unsigned item) const {
-    constexpr int SIZE = Stage<S>::SIZE, SPAN = Stage<S>::SPAN;
-    auto samples = static_cast<const typename SampleOf<TWISTED && S == 0>::Type*>(source);
-    if constexpr (S > 0) {
-      Stage<S>::read(v, seat.points, item);
-    } else if constexpr (TWISTED) {
-      Real halves[2 * SIZE];
-      load<SPAN, SOURCE_GROUP>(halves, samples, geometry, margins, tile, item);
-      EACH(i, SIZE) v[i] = {halves[i], halves[SIZE + i]};
-      twist<FORWARD>(v);
-    } else {
-      load<SPAN, SOURCE_GROUP>(v, samples, geometry, margins, tile, item);
-    }
-    fft<SIZE, FORWARD>(v);
+  // The register FFT of a forward stage: of the samples in v, or of the points of the stage before.
+  template <int S, class Seat> INLINE void transform(typename Stage<S>::Points& v, Seat seat, unsigned item) const {
+    auto shift = Stage<S>::template shift_there<FORWARD>(twiddles, item);
+    if constexpr (S > 0) Stage<S>::read(v, seat.points, item);
+    if constexpr (S == 0 && TWISTED) fft<Stage<S>::SIZE, FORWARD>(v, Twist{});
+    else fft<Stage<S>::SIZE, FORWARD>(v, shift);
   }
 
   // The register FFT of a backward stage, to the samples or to the stage before.
   template <int S, class Seat>
   INLINE void restore(typename Stage<S>::Points& v, Seat seat, const Tile& tile, unsigned item) const {
     constexpr int SIZE = Stage<S>::SIZE, SPAN = Stage<S>::SPAN;
-    auto samples = static_cast<typename SampleOf<TWISTED && S == 0>::Type*>(target);
-    fft<SIZE, BACKWARD>(v);
-    if (S == 0 && alarm && !is_finite(v[0])) *alarm = 1;  // each output of a tile depends on all of its inputs
     if constexpr (S > 0) {
+      auto shift = Stage<S>::shift_back(twiddles, item);
+      if constexpr (S < LAST) Stage<S>::read(v, seat.points, item);
+      fft<SIZE, BACKWARD>(v, shift);
       Stage<S>::write(v, seat.points, item);
-    } else if constexpr (TWISTED) {
-      twist<BACKWARD>(v);
-      Real halves[2 * SIZE];
-      EACH(i, SIZE) halves[i] = v[i].x, halves[SIZE + i] = v[i].y;
-      store<SPAN, TARGET_GROUP>(halves, samples, geometry, tile, item);
     } else {
-      store<SPAN, TARGET_GROUP>(v, samples, geometry, tile, item);
+      Outputs<SIZE * (1 + TWISTED), SPAN, TARGET_GROUP> outputs(geometry, tile, item);
+      if (WINDOWS > 1 && outputs.begin >= outputs.end) return;  // whole warps may hold only discarded columns
+      auto shift = Stage<S>::shift_back(twiddles, item);
+      if constexpr (S < LAST) Stage<S>::read(v, seat.points, item);
+      if constexpr (TWISTED) fft<SIZE, BACKWARD>(v, shift, Stage<S>::weight_back(twiddles, item));
+      else fft<SIZE, BACKWARD>(v, shift);
+      if (alarm && !is_finite(v[0])) *alarm = 1;  // each output of a tile depends on all of its inputs
+      if constexpr (TWISTED) {
+        Real halves[2 * SIZE];
+        Twist::undo(v, halves);
+        store(halves, target, outputs, geometry, tile);
+      } else {
+        store(v, target, outputs, geometry, tile);
+      }
+    }
+  }
+
+  // Loads wait in L1, which is only what shared memory leaves, and each takes whole cache lines of it. So a tile's
+  // items are rotated until warps start where those do. A thread loads HELD points before it works on any.
+  INLINE void first_stage() const {
+    using First = Stage<0>;
+    constexpr int ITEMS = First::ITEMS, AT_ONCE = HELD > First::SIZE ? HELD / First::SIZE : 1;
+    Seat<ACROSS<0>> seat;
+    Tile tile = tile_at(seat);
+    constexpr int SAMPLE_BYTES = sizeof(Complex) / (1 + TWISTED);
+    unsigned rotation = WINDOWS > 1 && ITEMS >= 64 ? before_cache_line<SAMPLE_BYTES>(source, geometry, tile) : 0;
+    auto rotated = [&](unsigned item) { return min(item + rotation, item + rotation - ITEMS); };
+    EACH(turn, (ITEMS + AT_ONCE * THREADS - 1) / (AT_ONCE * THREADS)) {
+      First::Points v[AT_ONCE];
+      auto ask = [&](unsigned item, int i) { load_samples(v[i], tile, rotated(item)); };
+      auto work = [&](unsigned item, int i) {
+        transform<0>(v[i], seat, item);
+        First::write(v[i], seat.points, rotated(item));
+      };
+      seat.share<ITEMS>(ask, turn * AT_ONCE, AT_ONCE);
+      seat.share<ITEMS>(work, turn * AT_ONCE, AT_ONCE);
     }
   }
 
   template <int S> INLINE void forward_stage() const {
     Seat<ACROSS<S>> seat;
-    Tile tile = tile_at(seat);
-    seat.template share<Stage<S>::ITEMS>([&](unsigned item) {
+    seat.template share<Stage<S>::ITEMS>([&](unsigned item, int) {
       typename Stage<S>::Points v;
-      transform<S>(v, seat, tile, item);
-      Stage<S>::template twiddle<FORWARD, TWISTED && S == 0>(v, twiddles, item);
+      transform<S>(v, seat, item);
       Stage<S>::write(v, seat.points, item);
     });
   }
@@ -103,10 +140,8 @@ struct Sweep {
   template <int S> INLINE void backward_stage() const {
     Seat<ACROSS<S>> seat;
     Tile tile = tile_at(seat);
-    seat.template share<Stage<S>::ITEMS>([&](unsigned item) {
+    seat.template share<Stage<S>::ITEMS>([&](unsigned item, int) {
       typename Stage<S>::Points v;
-      Stage<S>::read(v, seat.points, item);
-      Stage<S>::template twiddle<BACKWARD, TWISTED && S == 0>(v, twiddles, item);
       restore<S>(v, seat, tile, item);
     });
   }
@@ -116,10 +151,11 @@ struct Sweep {
     using Last = Stage<LAST>;
     Seat<ACROSS<LAST>> seat;
     Tile tile = tile_at(seat);
-    seat.share<Last::ITEMS>([&](unsigned item) {
+    seat.share<Last::ITEMS>([&](unsigned item, int) {
       Last::Points v;
       auto spectrum = static_cast<const Complex*>(source) + tile.source;
-      if constexpr (TRANSFORMS) transform<LAST>(v, seat, tile, item);
+      if constexpr (TRANSFORMS && LAST == 0) load_samples(v, tile, item);
+      if constexpr (TRANSFORMS) transform<LAST>(v, seat, item);
       else if constexpr (PAIRED) Last::read(v, seat.points, item);
       else if constexpr (MULTIPLIES) EACH(i, Last::SIZE) v[i] = load_once(spectrum + item + i * Last::ITEMS);
       else EACH(i, Last::SIZE) v[i] = load_once(spectrum + geometry.bands[item + i * Last::ITEMS]);
@@ -140,36 +176,46 @@ struct Sweep {
   // Turns the transform of paired samples at k and LENGTH - k into twice their spectrum, or back.
   template <int SIGN> INLINE void separate(Complex& near, Complex& far, unsigned k) const {
     Complex even = near + conjugate(far);
-    Complex odd = quarter_turn<SIGN>(twiddled<SIGN>(near - conjugate(far), look_up(twiddles + ALL_TWIDDLES + k)));
+    Complex odd = quarter_turn<SIGN>((near - conjugate(far)) * signed_as<SIGN>(look_up(twiddles + ALL_TWIDDLES + k)));
     near = even + odd, far = conjugate(even - odd);
   }
 
-  // Item k holds frequencies k and LENGTH - k. They are stored as entries k and LENGTH / 2 + k, so that both
-  // runs are aligned; frequency LENGTH / 2, its own mirror, comes last.
+  // Item j holds the frequencies k = j + i * ITEMS up to LENGTH / 2, and their mirrors LENGTH - k. They are stored as
+  // entries k and LENGTH / 2 + k, so that both runs are aligned; LENGTH / 2, its own mirror, comes last.
   INLINE void pairing_stage() const {
+    constexpr int ITEMS = Stage<LAST>::ITEMS, SIZE = Stage<LAST>::SIZE, PAIRS = SIZE / 2 + 1;
     Seat<SPECTRUM_ACROSS> seat;
     Tile tile = tile_at(seat);
-    seat.share<LENGTH / 2 + 1>([&](unsigned k) {
-      Complex& at_near = seat.points[place_of_frequency(k)];
-      Complex& at_far = seat.points[place_of_frequency(k ? LENGTH - k : 0)];
-      Index near_entry = geometry.bands[k < LENGTH / 2 ? k : LENGTH], far_entry = geometry.bands[LENGTH / 2 + k];
+    seat.share<ITEMS>([&](unsigned item, int) {
+      Complex* nears = seat.points + place_of_frequency(item);
+      Complex* fars = seat.points + (item ? place_of_frequency(ITEMS - item) + SIZE - 1 : SIZE);
+      auto k = [&](int i) { return item + i * ITEMS; };
+      auto has = [&](int i) { return i < PAIRS - 1 || k(i) <= LENGTH / 2; };
+      auto near_entry = [&](int i) { return i < PAIRS - 1 || k(i) < LENGTH / 2 ? k(i) : LENGTH; };
+      auto mirror = [&](int i) { return i || item ? fars - i : nears; };
+      Complex near[PAIRS], far[PAIRS];
       if constexpr (TRANSFORMS) {
-        Complex near = at_near, far = at_far, *result = static_cast<Complex*>(target) + tile.target;
-        separate<FORWARD>(near, far, k);
-        store_if(true, Real(geometry.scale) * near, result + near_entry);
-        store_if(true, Real(geometry.scale) * far, result + far_entry);
+        Complex* spectrum = static_cast<Complex*>(target) + tile.target;
+        EACH(i, PAIRS) if (has(i)) {
+          separate<FORWARD>(near[i] = nears[i], far[i] = *mirror(i), k(i));
+          store_if(true, near[i], spectrum + geometry.bands[near_entry(i)]);
+          store_if(true, far[i], spectrum + geometry.bands[LENGTH / 2 + k(i)]);
+        }
       } else {
         auto spectrum = static_cast<const Complex*>(source) + tile.source;
-        Complex near = load_once(spectrum + near_entry), far = load_once(spectrum + far_entry);
-        separate<BACKWARD>(near, far, k);
-        at_far = far, at_near = near;
+        EACH(i, PAIRS) if (has(i)) {
+          near[i] = load_once(spectrum + geometry.bands[near_entry(i)]);
+          far[i] = load_once(spectrum + geometry.bands[LENGTH / 2 + k(i)]);
+        }
+        EACH(i, PAIRS) if (has(i)) separate<BACKWARD>(near[i], far[i], k(i)), *mirror(i) = far[i], nears[i] = near[i];
       }
     });
   }
 
   template <int S> INLINE void stages_from() const {
     if constexpr (S < LAST) {
-      if constexpr (TRANSFORMS) forward_stage<S>(), hand_over<S>();
+      if constexpr (TRANSFORMS && S == 0) first_stage(), hand_over<S>();
+      else if constexpr (TRANSFORMS) forward_stage<S>(), hand_over<S>();
       stages_from<S + 1>();
       if constexpr (RESTORES) hand_over<S>(), backward_stage<S>();
     } else {

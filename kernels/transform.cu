@@ -2,7 +2,8 @@
 //
 // The stages of line.cuh leave the frequencies with their digits reversed. Undoing that costs nothing: in
 // the last stage, item m takes the points whose frequencies are m + i * ITEMS, wherever they lie in shared
-// memory. Neighbouring items then store neighbouring frequencies, and read with an odd pitch.
+// memory, and its twiddle factors lie in that order too. Neighbouring items then store neighbouring frequencies,
+// and read with an odd pitch.
 //
 // With HALVES, a line is 2 * LENGTH real samples on one side and LENGTH + 1 frequencies on the other. Point n
 // is x[2n] + i x[2n + 1], and a further stage separates frequency k from LENGTH - k, or joins them.
@@ -87,15 +88,15 @@ struct Transform {
 
   template <int S> INLINE void stage() const {
     using This = Stage<S>;
-    seat.share<This::ITEMS>([&](unsigned item) {
+    seat.share<This::ITEMS>([&](unsigned item, int) {
       typename This::Points v;
       Complex* points = seat.points + (S == LAST ? place_of_frequency(item) : This::place(item));
-      if constexpr (S == 0 && !TO_REALS) load<This::SPAN>(v, source + start(batch.source), batch.source, item, present());
-      else EACH(i, This::SIZE) v[i] = points[i * This::PITCH];
+      auto shift = This::template shift_there<DIRECTION>(twiddles, item);
+      if constexpr (S > 0 || TO_REALS) EACH(i, This::SIZE) v[i] = points[i * This::PITCH];
+      else load<This::SPAN>(v, source + start(batch.source), batch.source, item, present());
 
-      fft<This::SIZE, DIRECTION>(v);
+      fft<This::SIZE, DIRECTION>(v, shift);
 
-      if constexpr (S < LAST) This::template twiddle<DIRECTION, false>(v, twiddles, item);
       if constexpr (S < LAST || FROM_REALS) {
         EACH(i, This::SIZE) points[i * This::PITCH] = v[i];
       } else {
@@ -109,7 +110,7 @@ struct Transform {
   // From the transform of paired samples at k and LENGTH - k to twice their spectrum, or back.
   INLINE void cross(Complex& near, Complex& far, unsigned k) const {
     Complex turn = look_up(twiddles + ALL_TWIDDLES + k), mirrored = conjugate(far);
-    Complex odd = quarter_turn<DIRECTION>(twiddled<DIRECTION>(near - mirrored, turn));
+    Complex odd = quarter_turn<DIRECTION>((near - mirrored) * signed_as<DIRECTION>(turn));
     far = conjugate(near + mirrored - odd), near = near + mirrored + odd;
   }
 
@@ -117,7 +118,7 @@ struct Transform {
     stage<0>();
     __syncthreads();
     frequencies += start(batch.target);
-    seat.share<LENGTH / 2 + 1>([&](unsigned k) {
+    seat.share<LENGTH / 2 + 1>([&](unsigned k, int) {
       Complex near = seat.points[place_of_frequency(k)], far = seat.points[place_of_frequency(k ? LENGTH - k : 0)];
       cross(near, far, k);
       store_if(is_taken(), Real(batch.scale / 2) * near, frequencies + k * batch.target.stride);
@@ -127,7 +128,7 @@ struct Transform {
 
   INLINE void run(const Complex* frequencies, Real*) const {
     frequencies += start(batch.source);
-    seat.share<LENGTH / 2 + 1>([&](unsigned k) {
+    seat.share<LENGTH / 2 + 1>([&](unsigned k, int) {
       Complex near = {}, far = {};
       load_if(k < present(), near, frequencies + k * batch.source.stride);
       load_if(LENGTH - k < present(), far, frequencies + (LENGTH - k) * batch.source.stride);

@@ -45,7 +45,7 @@ def is_periodic(axis: Axis) -> bool:
 def segments(axis: Axis, length: int, align: int = 1) -> Segments:
     """Cover the axis. `length` is at least the taps, or at least `whole_length`.
 
-    Where it costs no further segment, outputs start at multiples of `align`.
+    Where it costs at most 2% more segments, outputs start at multiples of `align`.
     """
     skip = axis.taps - 1
     if length >= _length_sharing_zeros(axis) and length < axis.outputs + skip:
@@ -53,8 +53,8 @@ def segments(axis: Axis, length: int, align: int = 1) -> Segments:
     step = length - skip
     count = ceil_div(axis.outputs, step)
     aligned = step // align * align
-    if aligned * count >= axis.outputs:
-        step, skip = aligned, length - aligned
+    if aligned * (count + count // 50) >= axis.outputs:
+        step, skip, count = aligned, length - aligned, ceil_div(axis.outputs, aligned)
     return Segments(length, count, step, skip, axis.offset - skip)
 
 

@@ -70,7 +70,7 @@ class Accelerator(Device):
 
 def sealed(struct: NDArray[np.void]) -> NDArray[np.void]:
     """A kernel's argument as bare bytes. CuPy describes each field at each launch, which can take 30 µs."""
-    return struct.view([("bytes", f"V{struct.itemsize}")])
+    return struct.view(f"V{struct.itemsize}")
 
 
 def native(array: Array, dtype: DTypeLike | None) -> np.dtype:

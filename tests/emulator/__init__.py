@@ -82,7 +82,7 @@ def _build(program):
 
 
 def _is_struct(argument):
-    return argument is not None and argument.dtype.names is not None
+    return argument is not None and argument.dtype.kind == "V"
 
 
 class Emulator(Cpu, Accelerator):

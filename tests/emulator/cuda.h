@@ -58,3 +58,4 @@ template <class T> T __ldcs(const T* p) { return *p; }
 template <class T> void __stcs(T* p, T v) { *p = v; }
 template <class T> void sincospi(T x, T* s, T* c) { *s = sinl(M_PIl * x), *c = cosl(M_PIl * x); }
 template <class T> void __stwb(T* p, T v) { *p = v; }
+int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }

@@ -55,6 +55,8 @@ def passes(*lengths, pivot=0):
 CASES = {
     "signal": (problem_of((5000,), (33,)), tiles(2048)),
     "signal, complex, reflected": (problem_of((700,), (40,), "full", "complex64", "reflect"), tiles(256)),
+    "signal of one sample": (problem_of((1,), (300,), "same"), tiles(2048)),
+    "signal of one output": (problem_of((300,), (300,), "valid"), tiles(2048)),
     "columns": (problem_of((600, 11), (9, 1), axes=[0]), tiles(512)),
     "tile": (problem_of((150, 301), (8, 5)), tiles(64, 128)),
     "widest tile": (problem_of((140, 300), (6, 7), "valid"), tiles(128, 256)),
@@ -83,7 +85,15 @@ CASES = {
         problem_of((9, 7), (30, 21), "same", "float32", ["mirror", "constant"], cval=2),
         passes(48, 32),
     ),
-    "passes, volume": (problem_of((13, 17, 11), (4, 3, 6), "full", "float64"), passes(16, 12, 16)),
+    "passes, volume": (problem_of((13, 17, 11), (4, 3, 6), "full", "float64"), passes(16, 15, 16)),
+    "planes": (
+        problem_of((9, 70, 41), (3, 6, 5), boundary=["wrap", "reflect", "mirror"]),
+        passes(12, 40, 24),
+    ),
+    "planes, sharing zeros": (
+        problem_of((20, 7, 21), (5, 3, 5), dtype="complex64"),
+        passes(24, 10, 24, pivot=1),
+    ),
     "passes, four axes": (problem_of((5, 6, 7, 8), (2, 3, 2, 3)), passes(8, 8, 8, 16)),
     "passes, bank": (problem_of((1, 40, 37), (3, 7, 4), axes=[1, 2]), passes(32, 32, pivot=1)),
     "periodic": (problem_of((48, 512), (48, 20), boundary="wrap"), passes(48, 512)),
@@ -91,6 +101,7 @@ CASES = {
     "periodic, cval": (problem_of((20, 32), (4, 6), boundary=["constant", "wrap"], cval=2), passes(32, 32)),
     "long columns": (problem_of((8191, 11), (3, 2), "full"), passes(16384, 16)),
     "long columns, bank": (problem_of((1, 4101, 37), (2, 3, 2), axes=[1, 2]), passes(16384, 48, pivot=1)),
+    "stranded columns": (problem_of((4100, 29), (3, 2)), passes(5120, 32)),
     "long double columns": (problem_of((4099, 5), (3, 2), "same", "float64"), passes(8192, 16)),
 }
 
@@ -124,6 +135,18 @@ def test_strided_operands(device):
     assert_close(y, signal.convolve(x[::-2, 3:304].astype(float), h[::-1, ::-1], "same", "direct"))
 
 
+def test_a_signal_with_gaps(device):
+    problem, choices = CASES["signal"]
+    x, h = noise((15000,)), noise(problem.h_shape)
+    y, _ = computed(problem, choices, device, device.asarray(x)[::3], device.asarray(h)[::-1])
+    assert_close(y, signal.convolve(x[::3].astype(float), h[::-1], "same", "direct"))
+
+
+def test_arrays_too_large_for_32_bits_take_the_general_variant(device, monkeypatch):
+    monkeypatch.setattr("distconv.methods.fbfft.launches.SHORT", 100)
+    check(problem_of((62, 45), (8, 5), boundary="reflect"), passes(80, 56), device)
+
+
 @needs_gxx
 @settings(max_examples=12)
 @given(st.data())
@@ -143,6 +166,12 @@ def test_dividers_divide(divisor, n):
     _, magic, shift = geometry.divider(divisor)
     assert magic < 2**32
     assert ((n * magic >> 32) + n) % 2**32 >> shift == n // divisor
+
+
+@given(st.integers(1, 2**15), st.integers(0, 2**15 - 1))
+def test_short_dividers_divide(divisor, n):
+    magic, shift = geometry.short_divider(divisor)
+    assert n * magic % 2**32 >> shift == n // divisor
 
 
 @pytest.mark.parametrize("double", [False, True])

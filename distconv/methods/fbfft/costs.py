@@ -21,9 +21,10 @@ LAUNCH = 8e-6  # seconds of Python and CUDA for a launch
 TAPED_LAUNCH, PASS_LAUNCH = 10e-6, 25e-6  # of a pass: repeated from a tape, or with its slicing
 COMPILATION = 2e-6  # a handicap for unusual lengths, so that small problems share their kernels
 LANES = 128  # instructions that a multiprocessor can issue in a cycle
-BUSY = 0.76  # the share of those that it does issue, with at least FULL_WARPS
+BUSY = 0.82  # the share of those that it does issue, with at least FULL_WARPS
 FULL_WARPS = 16
 PACKING = {Packing.COMPLEX: 0, Packing.TWISTED: 8, Packing.PAIRED: 22}  # instructions for each point
+TILE = 100  # and for each thread to find its tile
 
 
 def sweep_seconds(sweep: Sweep, tiles: float, moved: float, chip: Chip) -> float:
@@ -31,20 +32,24 @@ def sweep_seconds(sweep: Sweep, tiles: float, moved: float, chip: Chip) -> float
     line, steps = sweep.line, sweep.steps
     each_way = lines.effort(line.radices) + PACKING[sweep.packing] + 3
     instructions = (steps.transforms + steps.restores) * each_way + 6 + 4 * sweep.extended
-    instructions *= chip.double_slowdown if line.double else 1
+    instructions += TILE * line.threads / line.length
+    instructions *= (chip.double_slowdown if line.double else 1) * math.sqrt(line.unevenness)
     blocks = math.ceil(tiles / line.lines / chip.multiprocessors)
     warps = min(line.resident, blocks) * line.lines * line.threads / 32
     rate = LANES * chip.clock * BUSY * min(1.0, math.sqrt(warps / FULL_WARPS))
     issuing = blocks * line.lines * line.length * instructions / rate
 
-    run = line.lines * sweep.groups[0] * lines.point_bytes(line.double) if sweep.samples_across else math.inf
-    moving = moved / chip.bandwidth * (1.0 if run > SECTOR else 1.15 if run == SECTOR else 1.3)
-    if not sweep.samples_across and line.length // line.radices[0] % 16:
-        moving *= 1.08  # a warp's runs straddle sectors
-    if sweep.samples_across and max(line.radices) > 2 * min(line.radices[1:], default=math.inf):
-        issuing *= 1.15  # a narrow stage spends its time on shared memory and twiddles
+    point, overlapping = lines.point_bytes(line.double), line.resident
+    if not sweep.samples_across:
+        moved *= 1.08 if sweep.span % 16 else 1  # a warp's runs straddle sectors
+    elif len(line.radices) == 1 and steps.multiplies:
+        moved *= 2.5  # each thread reads a spectrum of its own
+    else:
+        moved += 0.2 * tiles * line.length * point  # short runs load L2
+        if line.lines * sweep.groups[0] * point <= SECTOR:  # and fill L1 with lines that are mostly empty
+            moved, overlapping = 1.1 * moved, 1
     unusual = line.length.bit_count() > 1
-    return _blend(issuing, moving, min(3.0, 0.75 + 0.75 * line.resident)) + unusual * COMPILATION
+    return _blend(issuing, moved / chip.bandwidth, min(3.0, 1.1 + 0.65 * overlapping)) + unusual * COMPILATION
 
 
 def _blend(a: float, b: float, sharpness: float) -> float:
@@ -106,9 +111,10 @@ def pass_seconds(route: Itinerary, chip: Chip) -> tuple[float, float]:
     def outer(role: Role, shape: Shape, passes: list[Pass[Sweep]]) -> tuple[float, float]:
         """Seconds, and the points of the wire."""
         size, seconds = math.prod(shape) * problem.dtype.itemsize / point, 0.0
-        for axis, work in zip(route.outer_axes, passes, strict=True):
-            tiles = size * work.spec.packing.samples / shape[axis] * route.cut(role, axis).segments.count
-            before, size = size, tiles * route.points[axis]
+        for axes, work in zip(route.outer, passes, strict=True):
+            tiles = size * work.spec.packing.samples
+            tiles *= math.prod(route.cut(role, a).segments.count / shape[a] for a in axes)
+            before, size = size, tiles * work.spec.line.length
             seconds += launch(work, tiles, before + size)
         return seconds, size
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distconv.core.boundaries import shown
+from distconv.core.boxes import ceil_div
 from distconv.core.errors import Unavailable
 from distconv.core.segments import Segments
 
@@ -26,7 +27,7 @@ GEOMETRY = _struct(
     loops=(_LOOP, MAX_LOOPS),
     reads=(_WINDOW, MAX_WINDOWS),
     writes=(_WINDOW, MAX_WINDOWS),
-    bands=_struct(stride="i8", jump="i8", width=_DIVIDER),
+    bands=_struct(stride="i8", jump="i8", magic="u4", shift="u4"),
     loop_count="u4",
     tiles="u4",
     scale="f8",
@@ -133,7 +134,7 @@ def describe(
         fields["writes"][w] = -skip, cut.outputs, written, step, skip, skip + step, 0
     bands, entries = frequencies
     jump = bands.stride - entries.extent * entries.stride if bands.extent > 1 else 0
-    fields["bands"] = entries.stride, jump, divider(entries.extent)
+    fields["bands"] = entries.stride, jump, *short_divider(entries.extent)
     fields["loop_count"], fields["tiles"] = len(tile_loops), tiles
     fields["scale"] = scale
     return geometry
@@ -142,3 +143,9 @@ def describe(
 def divider(divisor: int) -> tuple[int, int, int]:
     shift = (divisor - 1).bit_length()
     return divisor, (((1 << shift) - divisor) << 32) // divisor + 1, shift
+
+
+def short_divider(divisor: int) -> tuple[int, int]:
+    """For numbers below 2¹⁵, whose product with the first fits in 32 bits."""
+    shift = 15 + (divisor - 1).bit_length()
+    return ceil_div(1 << shift, divisor), shift

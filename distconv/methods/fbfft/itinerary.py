@@ -10,7 +10,7 @@ from distconv.core.segments import Segments, is_periodic
 from distconv.methods.base import Role
 from distconv.methods.fbfft.geometry import BAND, MEMBER, STRAND, Cut, Label, frequency, segment
 from distconv.methods.fbfft.launches import Labels, Pass
-from distconv.methods.fbfft.lines import line, point_bytes
+from distconv.methods.fbfft.lines import is_offered, line, point_bytes
 from distconv.methods.fbfft.programs import Packing, Steps, Sweep, is_double
 from distconv.methods.fbfft.tiles import SECTOR, image_cut, is_innermost, kernel_cut
 
@@ -34,8 +34,22 @@ def packing(problem: Problem, pivot: int, position: int, length: int) -> Packing
     return Packing.PAIRED if is_cyclic(problem, pivot, position, length) else Packing.TWISTED
 
 
+def takes_planes(problem: Problem, pivot: int, lengths: dict[int, int], chip: Chip) -> bool:
+    """Whether the first two axes to be transformed fit in one tile, and so in one pass."""
+    axes = [a for a in problem.convolved if a != pivot][-2:]
+    if len(axes) < 2 or not is_innermost(problem, axes[-1]):
+        return False
+    if any(is_cyclic(problem, pivot, a, lengths[a]) for a in axes):
+        return False
+    rows, width = (lengths[a] for a in axes)
+    rows, odd = divmod(rows, samples_per_point(problem, pivot, axes[-1]))
+    return not odd and is_offered(rows * width, is_double(problem.dtype), chip, width)
+
+
 class Itinerary:
     """The passes of one problem, and the labels and shapes of the arrays between them.
+
+    An outer pass transforms one axis, or a *plane* of two as one line, whose frequencies count as the later axis's.
 
     A wire's axes are the band, the row group, the problem's other axes in their order, and the member of
     the row group. Rows are grouped only when the middle pass has too few lines in a block to fill a sector.
@@ -46,18 +60,28 @@ class Itinerary:
 
     def __init__(self, problem: Problem, lengths: Shape, pivot: int, chip: Chip, alignment: int) -> None:
         self.problem, self.pivot, self._chip = problem, pivot, chip
-        self.outer_axes = tuple(a for a in reversed(problem.convolved) if a != pivot)  # in the forward order
-        self.banded = self.outer_axes[-1]
         self.lengths = dict(zip(problem.convolved, lengths, strict=True))
         self.packings = {a: packing(problem, pivot, a, n) for a, n in self.lengths.items()}
         self.points = {a: n // self.packings[a].samples for a, n in self.lengths.items()}
+        self.outer: list[Shape] = [
+            (a,) for a in reversed(problem.convolved) if a != pivot
+        ]  # as they go forward
+        self._joined = None
+        if takes_planes(problem, pivot, self.lengths, chip):
+            (across,), (self._joined,), *others = self.outer
+            self.outer = [(self._joined, across), *others]
+            self.points[across] = (
+                self.lengths[self._joined] * self.lengths[across] // self.packings[across].samples
+            )
+            self.points[self._joined] = 1
+        self.banded = self.outer[-1][-1]
         self.periodic = {a for a, n in self.lengths.items() if is_cyclic(problem, pivot, a, n)}
         self.paired = Packing.PAIRED in self.packings.values()
 
         self._double = is_double(problem.dtype)
         self.sector = SECTOR // point_bytes(self._double)
         self.column = line(self.points[pivot], self._double, chip, self.sector)
-        missing = max(1, self.sector // self.column.lines) if len(self.outer_axes) == 1 else 1
+        missing = max(1, self.sector // self.column.lines) if len(lengths) == 2 else 1
         self.groups = {
             Role.IMAGE: min(missing, 2, alignment),
             Role.KERNEL: 1,
@@ -87,7 +111,7 @@ class Itinerary:
 
     def frequencies(self, axis: int) -> int:
         paired = self.packings[axis] is Packing.PAIRED
-        return round_up(self.points[axis] + paired, self.sector)
+        return 1 if axis == self._joined else round_up(self.points[axis] + paired, self.sector)
 
     def extents(self, role: Role, shape: Shape) -> dict[Label, int]:
         """Of the labels of a block of `shape`, before and after any of its passes."""
@@ -97,8 +121,9 @@ class Itinerary:
             extents[frequency(axis)] = self.frequencies(axis)
         return extents
 
-    def labels(self, transformed: tuple[int, ...]) -> Labels:
-        """Of a block of grouped rows, some of whose axes have been transformed."""
+    def labels(self, passes: int) -> Labels:
+        """Of a block of grouped rows, after so many outer passes."""
+        transformed = sum(self.outer[:passes], ())
         labels: list[Label] = []
         for a in range(len(self.problem.axes)):
             labels += (
@@ -108,7 +133,7 @@ class Itinerary:
 
     @functools.cached_property
     def columns(self) -> Labels:
-        return tuple(label for label in self.labels(self.outer_axes) if label not in (self.pivot, MEMBER))
+        return tuple(label for label in self.labels(len(self.outer)) if label not in (self.pivot, MEMBER))
 
     @property
     def wire(self) -> Labels:
@@ -126,12 +151,13 @@ class Itinerary:
     @property
     def stranded(self) -> bool:
         """Whether a column's pieces are so short that a warp's load would touch many cache lines."""
-        return self.groups[Role.IMAGE] > 1 and self.bands_are_innermost
+        return self.column.lines <= self.sector and len(self.lengths) == 2 and self.bands_are_innermost
 
     @property
     def strand_width(self) -> int:
-        """The narrowest whose rows fill a sector."""
-        return self.sector // self.groups[Role.IMAGE]
+        """Its rows fill a sector if they are grouped. If not they fill two, or the row pass would suffer."""
+        group = self.groups[Role.IMAGE]
+        return self.sector // group if group > 1 else 2 * self.sector
 
     def _split(self, labels: Labels) -> Labels:
         entries = labels.index(frequency(self.banded))
@@ -139,30 +165,27 @@ class Itinerary:
 
     def _outer(self, steps: Steps, role: Role) -> list[Pass[Sweep]]:
         passes = []
-        for done, axis in enumerate(self.outer_axes):
-            final, grouped, cut = axis == self.banded, self.groups[role] > 1, self.cut(role, axis)
+        for done, axes in enumerate(self.outer):
+            axis, cuts = axes[-1], tuple(self.cut(role, a) for a in axes)
+            final, grouped = axis == self.banded, self.groups[role] > 1
+            cross = tuple(self.lengths[a] for a in axes[1:])
             samples_across = not is_innermost(self.problem, axis)
             strided_spectrum = not self.bands_are_innermost if final else samples_across
             side_by_side = 2 * self.sector if samples_across or strided_spectrum else 2 if grouped else 1
             cval = self.problem.cval if role is Role.IMAGE and done == 0 and steps.transforms else None
+            paired = self.packings[axis] is Packing.PAIRED
             sweep = Sweep(
                 steps,
-                line(
-                    self.points[axis],
-                    self._double,
-                    self._chip,
-                    side_by_side,
-                    self.packings[axis] is Packing.PAIRED,
-                ),
+                line(self.points[axis], self._double, self._chip, side_by_side, paired, math.prod(cross)),
                 self.packings[axis],
+                cross,
                 samples_across=samples_across,
                 spectrum_across=strided_spectrum or grouped,
-                extended=steps.transforms and (bool(cval) or cut.boundary != "constant"),
+                extended=steps.transforms and (bool(cval) or any(c.boundary != "constant" for c in cuts)),
             )
-            before = self.labels(self.outer_axes[:done])
-            after = self.wire if final else self.labels(self.outer_axes[: done + 1])
+            before, after = self.labels(done), self.wire if final else self.labels(done + 1)
             source, target = (before, after) if steps.transforms else (after, before)
-            passes.append(Pass(sweep, (cut,), source, target, within=(BAND, frequency(axis)), cval=cval))
+            passes.append(Pass(sweep, cuts, source, target, within=(BAND, frequency(axis)), cval=cval))
         return passes
 
     def _middle(self, steps: Steps, role: Role) -> Pass[Sweep]:

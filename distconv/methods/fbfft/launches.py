@@ -15,6 +15,9 @@ from distconv.methods.fbfft.geometry import ABSENT, BAND, Cut, Dimension, Label,
 from distconv.methods.fbfft.programs import Direct, Packing, Sweep
 from distconv.methods.outlets import Outlet
 
+ROW_OF_TILES = 128  # whose spectra stay in L2 while a bank goes by
+SHORT = 2**30  # elements: sums of two such distances fit in 32 bits
+
 Spec = TypeVar("Spec", Sweep, Direct)
 Labels = tuple[Label, ...]
 Spacing = tuple[Shape, Shape, int] | None  # an array's shape, strides and itemsize
@@ -100,12 +103,16 @@ def _prepared(work: Pass, device: Accelerator, *spacings: Spacing) -> Prepared:
     loops = geometry.loops(cuts, within, (source, target, kernel), leader)
     if spec.samples_across or spec.spectrum_across:  # a block's lines must be neighbours, not repeats
         loops.sort(key=lambda loop: loop.distance == 0)
+    elif len(loops) > 1 and loops[0].distance == 0 and loops[1].extent <= ROW_OF_TILES:
+        loops[:2] = loops[1], loops[0]  # few of a bank's filters at once, so that each sees the earlier peaks
 
     table, middles = geometry.margins(cuts) if spec.extended else (None, [0] * len(cuts))
-    entries = spectrum.get(geometry.frequency(cuts[0].axis), ABSENT)
+    entries = spectrum.get(geometry.frequency(cuts[-1].axis), ABSENT)
     bands = spectrum.get(BAND, ABSENT) if BAND in within else ABSENT
     layout = geometry.describe(loops, cuts, source, target, middles, (bands, entries), work.scale)
     _set_cval(layout, spec, work.cval or 0)
+    if not _is_ordinary(spec, layout[0], bands, entries):
+        spec = replace(spec, any_strides=True)
     if spec.fusion:
         tables = _operand(work.target, spacings[-1])
         layout = fusions.describe(layout, [tables.get(loop.label, ABSENT).stride for loop in loops])
@@ -116,6 +123,18 @@ def _prepared(work: Pass, device: Accelerator, *spacings: Spacing) -> Prepared:
         twiddles = _twiddles(device, spec.line.radices, spec.line.double, spec.packing)
     margins = None if table is None else device.constant(table)
     return device.kernels([spec.program])[0], blocks, twiddles, margins, sealed(layout)
+
+
+def _is_ordinary(spec: Sweep | Direct, layout: Array, *frequencies: Dimension) -> bool:
+    """Whether the strides are such as the quicker variant of a kernel takes for granted."""
+    sides = [("reads", spec.steps.transforms), ("writes", spec.steps.restores)]
+    windows = [layout[side][0] for side, used in sides if used]
+    if spec.unit_stride and any(window["stride"] != 1 and window["size"] > 1 for window in windows):
+        return False
+    pitch = spec.span // math.prod(spec.cross) * max(abs(window["stride"]) for window in windows)
+    distances = [abs(layout[side][field]).max() for side, _ in sides for field in ("size", "stride")]
+    distances += [8 * pitch, sum(n * abs(stride) for n, stride in frequencies)]  # a pitch is counted in bytes
+    return max(distances) < SHORT
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,10 +13,10 @@ from distconv.core.machines import Chip
 
 PRIMES = (2, 3, 5, 7)
 RADICES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 15, 16, 18, 20, 21, 24, 25, 27, 28, 30, 32)
-LOW_ROWS = 4  # as in line.cuh
-COMB = 80  # instructions to find the samples of one item of the first stage
+COMB = 50  # instructions to find the samples of one item of the first stage
+ITEM = 16  # and the points of an item of a later one
 SHARED_RESERVE = 1024  # bytes that CUDA takes for each block
-REGISTERS, BOOKKEEPING = 65536, 38  # of a multiprocessor; and those of a thread that hold addresses and masks
+REGISTERS, BOOKKEEPING = 65536, 24  # of a multiprocessor; and those of a thread that hold addresses and masks
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,27 @@ class Line:
         return self.lines * self.pitch * point_bytes(self.double)
 
     @property
+    def unevenness(self) -> float:
+        """The places that the threads have for items over the items, as a mean of the stages."""
+        items = (self.length // radix for radix in self.radices)
+        return statistics.fmean(round_up(count, self.threads) / count for count in items)
+
+    @property
+    def registers(self) -> int:
+        """Of a thread."""
+        warps = round_up(self.resident * ceil_div(self.lines * self.threads, 32), 4)
+        return min(255, REGISTERS // (32 * warps) // 8 * 8)
+
+    @property
+    def held_points(self) -> int:
+        """How many a thread loads at once: all that it can, if no other block works while it waits."""
+        most = (self.registers - 16) // (point_bytes(self.double) // 4)
+        return most if self.resident == 1 else max(self.radices)
+
+    @property
     def spare_words(self) -> int:
         """The real numbers for which a thread has registers, beside its points of the first stage."""
-        warps = round_up(self.resident * ceil_div(self.lines * self.threads, 32), 4)
-        registers = min(255, REGISTERS // (32 * warps) // 8 * 8) - BOOKKEEPING
-        return registers // (1 + self.double) - 2 * self.radices[0]
+        return (self.registers - BOOKKEEPING) // (1 + self.double) - 2 * self.radices[0]
 
 
 def point_bytes(double: bool) -> int:
@@ -51,9 +68,11 @@ def point_bytes(double: bool) -> int:
 
 
 @functools.cache
-def line(length: int, double: bool, chip: Chip, side_by_side: int = 1, paired: bool = False) -> Line:
+def line(
+    length: int, double: bool, chip: Chip, side_by_side: int = 1, paired: bool = False, section: int = 1
+) -> Line:
     """`side_by_side` is the number of neighbouring lines that the block should hold if it can."""
-    radices = factorisation(length, double, paired)
+    radices = factorisation(length, double, paired, section)
     threads = length // max(radices)
     _, tight = _warp_limits(max(radices), double)
 
@@ -65,10 +84,12 @@ def line(length: int, double: bool, chip: Chip, side_by_side: int = 1, paired: b
     lines = 1
     while lines * threads < 96 or (lines < side_by_side and fitting(2 * lines)):
         lines *= 2
-    while side_by_side > 1 and lines < 16 and fitting(2 * lines) >= 4 and lines * threads < 256:
-        lines *= 2  # wider runs in global memory, while they cost no occupancy
-    while ceil_div(lines * threads, 32) > tight:
-        threads = ceil_div(threads, 2)
+    while side_by_side > 1 and lines < 16 and lines * threads <= 192 and fitting(2 * lines) >= 2:
+        lines *= 2  # wider runs in global memory, while they cost little occupancy
+    # Each thread takes several items, if that is what gives a second block the registers.
+    shares = {ceil_div(length // radix, items) for radix in radices for items in range(1, 9)}
+    room = tight // 2 if fitting(lines) > 1 else tight if max(radices) * (1 + double) <= 16 else 20
+    threads = max(n for n in shares if n <= threads and ceil_div(lines * n, 32) <= room)
     return uncrowded(Line(radices, double, lines, threads, fitting(lines)))
 
 
@@ -93,21 +114,30 @@ def lengths(double: bool, chip: Chip) -> tuple[int, ...]:
     smooth = [1]
     for prime in PRIMES:
         smooth = [n * prime**k for n in smooth for k in range(fit.bit_length()) if n * prime**k <= fit]
-    offered = (n for n in sorted(smooth) if factorisation(n, double))
-    return tuple(n for n in offered if _pitch(factorisation(n, double), double, 1) <= fit)
+    return tuple(n for n in sorted(smooth) if is_offered(n, double, chip))
+
+
+def is_offered(length: int, double: bool, chip: Chip, section: int = 1) -> bool:
+    room = chip.shared_bytes // point_bytes(double)
+    radices = factorisation(length, double, section=section) if length <= room else ()
+    return bool(radices) and _pitch(radices, double, 1) <= room
 
 
 @functools.cache
-def factorisation(length: int, double: bool, paired: bool = False) -> tuple[int, ...]:
-    """The best radices, or none. The first stage's span must hold whole groups of rows."""
+def factorisation(length: int, double: bool, paired: bool = False, section: int = 1) -> tuple[int, ...]:
+    """The best radices, or none. The first stage's span holds whole groups of rows, and whole `section`s."""
     radices = tuple(r for r in RADICES if r <= (16 if double else 32))
-    if length in radices:
+    if length in radices and section == 1:
         return (length,)
     for stages in range(2, 5 if double else 4):
-        if options := [o for o in _products(length, stages, radices) if length // o[0] % 4 == 0]:
+        products = _products(length, stages, radices)
+        if options := [o for o in products if length // o[0] % math.lcm(4, section) == 0]:
             # Paired lines fill a multiprocessor with one block, whose stages then overlap nothing else.
             squares = [o for o in options if paired and o[-2:] == (32, 32) and o[0] >= 8]
-            return min(squares or options, key=effort)
+            best = min(squares or options, key=effort)
+            # Both ends of a plane's pass touch global memory, which narrow stages spread more evenly.
+            arches = [o for o in options if section > 1 and max(o[0], o[-1]) < max(o) and o[-1] % 4 == 0]
+            return min((o for o in arches if sorted(o) == sorted(best)), key=effort, default=best)
     return ()
 
 
@@ -131,26 +161,37 @@ def effort(radices: tuple[int, ...]) -> float:
 
 def _instructions(radices: tuple[int, ...]) -> float:
     """For each point of one transform, without its loads and stores of global memory."""
-    twiddles = sum(2 + (4 * (r - 1) + 3 * max(0, r - LOW_ROWS)) / r for r in radices[:-1])
-    return twiddles + sum(_register_fft(r) / r for r in radices)
+    first, *later = radices
+    shifted = sum(2 + (_register_fft(r, True) + _twiddle_factors(r) + ITEM) / r for r in later)
+    return _register_fft(first, False) / first + shifted
 
 
 @functools.cache
-def _register_fft(n: int) -> int:
-    """The instructions of `fft` in fft.cuh."""
+def _register_fft(n: int, shifted: bool) -> int:
+    """The instructions of `fft` in fft.cuh, given its factors."""
     if n == 1:
         return 0
-    p = next(p for p in PRIMES if n % p == 0)
+    p = _smallest_factor(n)
     q, pairs = n // p, p // 2
+    parts = p * _register_fft(q, shifted)
     if p == 2:
-        return 2 * _register_fft(q) + 6 * q - (4 if n % 4 == 0 else 2)
-    return p * _register_fft(q) + q * pairs * (10 + 4 * pairs) + 4 * (p - 1) * (q - 1)
+        return parts + 6 * q - (0 if shifted else 4 if n % 4 == 0 else 2)
+    return parts + q * pairs * (10 + 4 * pairs) + 4 * (p - 1) * (q - 1 + shifted)
+
+
+def _twiddle_factors(n: int) -> int:
+    """The instructions that load and form those of a shifted `fft`."""
+    if n == 1:
+        return 0
+    p = _smallest_factor(n)
+    turns = n // 4 if n % 4 == 0 else n // p
+    return (p - 1) * (1 + 4 * (turns - 1)) + _twiddle_factors(n // p)
 
 
 def _warp_limits(radix: int, double: bool) -> tuple[int, int]:
     """The warps for which a multiprocessor has registers to spare, and just enough."""
     words = radix * point_bytes(double) // 4
-    return (32, 32) if words <= 32 else (24, 28) if words <= 40 else (24, 24) if words <= 48 else (16, 20)
+    return (32, 32) if words <= 40 else (24, 24) if words <= 48 else (16, 20)
 
 
 def _pitch(radices: tuple[int, ...], double: bool, lines: int) -> int:
@@ -162,15 +203,35 @@ def _pitch(radices: tuple[int, ...], double: bool, lines: int) -> int:
     return points if lines == 1 else points + (max(1, banks // lines) - points) % banks
 
 
-def twiddles(radices: tuple[int, ...], twisted: bool, paired: bool) -> NDArray[np.complex128]:
-    """The table that `Stage::twiddle` reads, then that of `Sweep::separate`."""
-    turns = [np.zeros(0)]
-    for stage, radix in enumerate(radices[:-1]):
-        span = math.prod(radices[stage + 1 :])
-        low = np.arange(LOW_ROWS) - (0.25 if twisted and stage == 0 else 0)
-        digits = np.concatenate([low, np.arange(LOW_ROWS, radix, LOW_ROWS)])
-        turns.append(np.outer(digits, np.arange(span)).ravel() / (radix * span))
+def twiddles(
+    radices: tuple[int, ...], twisted: bool, paired: bool, natural: bool = False
+) -> NDArray[np.complex128]:
+    """The `Tables` of line.cuh, then that of `Sweep::separate`.
+
+    With `natural`, the last stage's items come in the order of their frequencies, as in transform.cu.
+    """
+    turns, twist, frequencies = [np.zeros(0)], 0.25 * twisted, np.zeros(1)
+    for stage, radix in enumerate(radices):
+        units, span = len(frequencies), math.prod(radices[stage + 1 :])
+        if stage:
+            ordered = np.sort(frequencies) if natural and span == 1 else frequencies
+            turns.append(np.outer(_exponents(radix), ordered - twist).ravel() / (radix * units))
+        if span > 1:
+            turns.append(np.outer([*_exponents(radix), twist], np.arange(span)).ravel() / (radix * span))
+        frequencies = np.add.outer(frequencies, units * np.arange(radix)).ravel()
     if paired:
         length = math.prod(radices)
         turns.append(np.arange(length // 2 + 1) / (2 * length))
     return np.exp(-2j * np.pi * np.concatenate([*turns, [0]]))
+
+
+def _exponents(radix: int) -> list[int]:
+    """Of the powers of its twiddle factor that `fft` in fft.cuh asks for."""
+    if radix == 1:
+        return []
+    prime = _smallest_factor(radix)
+    return [*range(1, prime), *(prime * exponent for exponent in _exponents(radix // prime))]
+
+
+def _smallest_factor(n: int) -> int:
+    return next(prime for prime in PRIMES if n % prime == 0)

@@ -12,7 +12,14 @@ from distconv.core.segments import segments, whole_length
 from distconv.methods.base import Role
 from distconv.methods.fbfft import costs, lines
 from distconv.methods.fbfft.geometry import MAX_LOOPS, MAX_WINDOWS, segment
-from distconv.methods.fbfft.itinerary import Itinerary, is_cyclic, itinerary, packing, samples_per_point
+from distconv.methods.fbfft.itinerary import (
+    Itinerary,
+    is_cyclic,
+    itinerary,
+    packing,
+    samples_per_point,
+    takes_planes,
+)
 from distconv.methods.fbfft.passes import scratch_bytes
 from distconv.methods.fbfft.programs import Steps, Sweep, is_double
 from distconv.methods.fbfft.tiles import SECTOR, direct_pass, is_innermost, tile_passes
@@ -23,6 +30,8 @@ DIRECT_TILES = {1024: 256, 4096: 256, 8192: 256, 16384: 512}  # samples, and the
 MOST_DIRECT_TAPS = 8192  # longer sums in single precision pass the error bound
 DIRECT_THREAD_BYTES = 256  # of samples: half of its registers
 SHORTEST_SEGMENT = 256  # of an outer axis: shorter ones save next to nothing, and swell the messages
+SHORTEST_COLUMN = 64  # and of the pivot
+PLANE_SIDES = (16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 288, 320, 384)
 OFFERS, LENGTHS_TRIED = 5, 4  # ways of each kind; lengths of each axis
 
 
@@ -59,13 +68,56 @@ def direct_ways(problem: Problem, chip: Chip) -> list[Way]:
 
 
 def pass_ways(problem: Problem, pivot: int, chip: Chip) -> list[Way]:
+    """With a pass for each axis, and with one for a plane. Those are faster, and these send less."""
     each = LENGTHS_TRIED if len(problem.convolved) <= 3 else 1
-    ways = []
-    for lengths in itertools.product(*(_lengths(problem, pivot, a, chip)[:each] for a in problem.convolved)):
-        route = itinerary(problem, lengths, pivot, chip, SECTOR)
-        if _middle_loops(route) <= MAX_LOOPS:
-            ways.append(Way("fbfft", lengths, pivot, *costs.pass_seconds(route, chip), scratch_bytes(route)))
-    return _fastest(ways)
+    options = {a: _lengths(problem, pivot, a, chip)[:each] for a in problem.convolved}
+
+    def fastest(chosen: dict[int, int]) -> list[Way]:
+        ways = []
+        for lengths in itertools.product(*([chosen[a]] if a in chosen else options[a] for a in options)):
+            route = itinerary(problem, lengths, pivot, chip, SECTOR)
+            if _middle_loops(route) <= MAX_LOOPS:
+                ways.append(
+                    Way("fbfft", lengths, pivot, *costs.pass_seconds(route, chip), scratch_bytes(route))
+                )
+        return _fastest(ways)
+
+    planar = [way for plane in _planes(problem, pivot, chip)[:each] for way in fastest(plane)[:2]]
+    return sorted(dict.fromkeys([*fastest({}), *_fastest(planar)]), key=lambda way: way.seconds)
+
+
+def _planes(problem: Problem, pivot: int, chip: Chip) -> list[dict[int, int]]:
+    """The lengths of two axes that one pass can take, best first."""
+    positions = [a for a in problem.convolved if a != pivot][-2:]
+    double, samples = is_double(problem.dtype), 1 + problem.real
+    scores = []
+    for sides in itertools.product(
+        *(_plane_sides(problem.axes[a]) for a in positions if len(positions) == 2)
+    ):
+        lengths = dict(zip(positions, sides, strict=False))
+        if sides and takes_planes(problem, pivot, lengths, chip):
+            line = lines.line(math.prod(sides) // samples, double, chip, section=sides[1])
+            tiles = math.prod(problem.y_shape) * math.prod(
+                segments(problem.axes[a], n).count / problem.axes[a].outputs for a, n in lengths.items()
+            )
+            sweep = Sweep(Steps.FORWARD, line, packing(problem, pivot, positions[1], sides[1]), sides[1:])
+            scores.append((_outer_seconds(sweep, tiles, chip), sides))
+    return [dict(zip(positions, sides, strict=True)) for _, sides in sorted(scores)]
+
+
+def _plane_sides(axis: Axis) -> list[int]:
+    """At most two for each number of segments."""
+    by_count: dict[int, list[int]] = {}
+    for side in PLANE_SIDES:
+        if _covers(axis, side):
+            by_count.setdefault(segments(axis, side).count, []).append(side)
+    return [side for sides in by_count.values() for side in sides[:2]]
+
+
+def _outer_seconds(sweep: Sweep, tiles: float, chip: Chip) -> float:
+    """There and back, and the middle pass grows with its spectrum."""
+    spectrum = tiles * sweep.line.length * lines.point_bytes(sweep.line.double)
+    return 2 * costs.sweep_seconds(sweep, tiles, 2 * spectrum, chip) + 3 * spectrum / chip.bandwidth
 
 
 def _middle_loops(route: Itinerary) -> int:
@@ -113,19 +165,14 @@ def _lengths(problem: Problem, pivot: int, position: int, chip: Chip) -> list[in
         if not cyclic and not _covers(axis, length):
             continue
         count = 1 if cyclic else segments(axis, length).count
-        if count > 1 and position != pivot and length < SHORTEST_SEGMENT:
+        if count > 1 and length < (SHORTEST_COLUMN if position == pivot else SHORTEST_SEGMENT):
             continue
         line, tiles = lines.line(points, double, chip, SECTOR // point if across else 1), line_count * count
-        spectrum = tiles * points * point
         if position == pivot:
-            moved = 2 * line_count * axis.outputs * point + spectrum / count
+            moved = 2 * line_count * axis.outputs * point + line_count * points * point
             seconds = costs.sweep_seconds(Sweep(Steps.FILTER, line, samples_across=True), tiles, moved, chip)
-        else:  # there and back, and the middle pass grows with this axis's spectrum
-            sweep = Sweep(
-                Steps.FORWARD, line, packing(problem, pivot, position, length), samples_across=across
-            )
-            seconds = (
-                2 * costs.sweep_seconds(sweep, tiles, 2 * spectrum, chip) + 3 * spectrum / chip.bandwidth
-            )
+        else:
+            kind = packing(problem, pivot, position, length)
+            seconds = _outer_seconds(Sweep(Steps.FORWARD, line, kind, samples_across=across), tiles, chip)
         scores[count] = min(scores.get(count, (math.inf, 0)), (seconds, length))
     return [length for _, length in sorted(scores.values())]

@@ -15,13 +15,21 @@ from distconv.methods.fbfft.launches import Labels
 from distconv.methods.outlets import Outlet
 
 SCRATCH_BYTES = 1 << 29  # for the partial spectra between the outer passes of three or more axes
-SOLO_BAND = 8  # blocks of the middle pass: with one rank too, narrow bands keep a column's pieces together
+SOLO_BAND = 32  # blocks of the middle pass
 
 
 def scratch_bytes(itinerary: Itinerary) -> int:
     """About what the outer passes take: there and back apart, since a tape keeps both."""
     result = math.prod(itinerary.problem.y_shape) * itinerary.problem.dtype.itemsize
-    return 2 * (len(itinerary.outer_axes) - 1) * min(SCRATCH_BYTES, 2 * result)
+    return 2 * (len(itinerary.outer) - 1) * min(SCRATCH_BYTES, 2 * result)
+
+
+def _solo_width(frequencies: int, itinerary: Itinerary) -> int:
+    """With one rank too, bands keep a column's pieces together. The best width leaves the least padding."""
+    unit, widest = 4 * itinerary.sector, SOLO_BAND * max(2, itinerary.column.lines)
+    if frequencies <= widest:
+        return round_up(frequencies, 2 * itinerary.sector) if itinerary.stranded else frequencies
+    return min(range(widest, widest // 4, -unit), key=lambda width: round_up(frequencies, width))
 
 
 class FbfftPasses(Passes):
@@ -29,9 +37,9 @@ class FbfftPasses(Passes):
         self._itinerary = itinerary
         frequencies = itinerary.frequencies(itinerary.banded)
         width = ceil_div(frequencies, bands_wanted)
-        if itinerary.bands_are_innermost:
-            if bands_wanted == 1:
-                width = min(width, SOLO_BAND * max(2, itinerary.column.lines))
+        if itinerary.bands_are_innermost and bands_wanted == 1:
+            width = _solo_width(frequencies, itinerary)
+        elif itinerary.bands_are_innermost:
             width = round_up(width, 4 * itinerary.sector if width >= 256 else itinerary.sector)
         self._width, self.bands = width, ceil_div(frequencies, width)
         self._strands = dict.fromkeys(Role, 1)

@@ -49,22 +49,32 @@ class Sweep:
     groups: tuple[int, int] = (1, 1)  # samples that lie side by side in the source, and in the target
     extended: bool = False  # the boundary is not zero
     fusion: Fusion | None = None
+    any_strides: bool = False  # gaps within a line, or steps of gigabytes
 
     @property
     def tiles_per_block(self) -> int:
         return self.line.lines
 
     @property
+    def unit_stride(self) -> bool:
+        """Whether a line's samples lie side by side."""
+        return not (self.cross or self.samples_across or self.any_strides)
+
+    @property
+    def span(self) -> int:
+        """The positions from one of a thread's samples to the next."""
+        return self.line.length // self.line.radices[0]
+
+    @property
     def program(self) -> Program:
         line = uncrowded(self.line) if self.fusion else self.line
         macros = _macros(
+            self,
             line.double,
-            self.cross,
-            self.extended,
             RADICES=", ".join(map(str, line.radices)),
-            LINES=line.lines,
             THREADS=line.threads,
             RESIDENT=line.resident,
+            HELD=line.held_points,
             LINE_PITCH=line.pitch,
             TRANSFORMS=self.steps.transforms,
             MULTIPLIES=self.steps.multiplies,
@@ -89,10 +99,19 @@ class Direct:
     taps: Shape
     extended: bool
     fusion: Fusion | None = None
+    any_strides: bool = False
 
     steps = Steps.FILTER
-    samples_across = spectrum_across = False
+    samples_across = spectrum_across = unit_stride = False
     tiles_per_block = 1
+
+    @property
+    def cross(self) -> Shape:
+        return self.sides[1:]
+
+    @property
+    def span(self) -> int:
+        return self.threads
 
     @property
     def threads(self) -> int:
@@ -111,9 +130,8 @@ class Direct:
     @property
     def program(self) -> Program:
         macros = _macros(
+            self,
             is_double(self.dtype),
-            self.sides[1:],
-            self.extended,
             SAMPLE="Real" if self.dtype.kind == "f" else "Complex",
             THREADS=self.threads,
             POINTS=self.points,
@@ -127,11 +145,20 @@ def is_double(dtype: np.dtype) -> bool:
     return dtype.char in "dD"
 
 
-def _macros(double: bool, cross: Shape, extended: bool, **own: object) -> tuple[tuple[str, str], ...]:
+def _macros(spec: Sweep | Direct, double: bool, **own: object) -> tuple[tuple[str, str], ...]:
     real = "double" if double else "float"
-    cross_1, cross_2 = (*cross, 1, 1)[:2]
-    common = {"REAL": real, "COMPLEX": f"{real}2", "WINDOWS": 1 + len(cross), "EXTENDED": extended}
-    macros = common | {"CROSS_1": cross_1, "CROSS_2": cross_2} | own
+    cross_1, cross_2 = (*spec.cross, 1, 1)[:2]
+    macros = own | {
+        "REAL": real,
+        "COMPLEX": f"{real}2",
+        "LINES": spec.tiles_per_block,
+        "WINDOWS": 1 + len(spec.cross),
+        "CROSS_1": cross_1,
+        "CROSS_2": cross_2,
+        "EXTENDED": spec.extended,
+        "UNIT_STRIDE": spec.unit_stride,
+        "SHORT": "Index" if spec.any_strides else "int",
+    }
     return tuple(
         (name, str(int(value) if isinstance(value, bool) else value)) for name, value in macros.items()
     )

@@ -55,7 +55,7 @@ def tile_passes(problem: Problem, lengths: Shape, chip: Chip) -> TilePasses:
     axes = tuple(range(len(problem.axes)))
     cuts = tuple(map(functools.partial(image_cut, problem), problem.convolved, lengths))
     kernel_cuts = tuple(map(functools.partial(kernel_cut, problem), problem.convolved, lengths))
-    entries = (frequency(problem.convolved[0]),)
+    entries = (frequency(problem.convolved[-1]),)
     spectrum = (*(segment(a) if a in problem.convolved else a for a in axes), *entries)
 
     def sweep(steps: Steps, extended: bool = False) -> Sweep:

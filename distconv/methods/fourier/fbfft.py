@@ -116,7 +116,7 @@ class FbfftEngine:
 
 @functools.cache
 def _twiddles(device: Accelerator, line: lines.Line, real: bool) -> Array:
-    table = lines.twiddles(line.radices, False, real)
+    table = lines.twiddles(line.radices, False, real, natural=True)
     return device.constant(table.astype("complex128" if line.double else "complex64"))
 
 
