@@ -32,6 +32,10 @@ __all__ = [
 Integers = int | Sequence[int] | None
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def fft(
     x: Any,
     n: int | None = None,

@@ -11,6 +11,7 @@ from distconv.core.machines import MACHINES
 from distconv.devices import CPU, compiler, cuda
 from distconv.methods.fourier import engines, fbfft
 from distconv.methods.fourier.base import Fourier
+from distconv.methods.fourier.ducc import DuccEngine
 from distconv.methods.fourier.engines import engine
 from distconv.methods.fourier.fbfft import FbfftEngine
 from distconv.methods.fourier.library import NAMES, LibraryEngine
@@ -74,6 +75,14 @@ def check(fourier, shape, dtype, device, method):
 @pytest.mark.parametrize("case", CASES)
 def test_gives_what_scipy_gives(case, method, device):
     check(*CASES[case], device, method)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ducc0_is_taken_if_it_is_installed(case):
+    pytest.importorskip("ducc0")
+    fourier, shape, dtype = CASES[case]
+    assert type(engine(fourier, shape, np.dtype(dtype), CPU, None)) is DuccEngine
+    check(fourier, shape, dtype, CPU, "library")
 
 
 @pytest.mark.gpu

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import distconv
 from distconv import devices
+from distconv.methods.fourier import ducc
 from tests.cases import examples
 from tests.reference import assert_close, noise
 from tests.transforms.calls import Case, random_case
@@ -17,9 +18,18 @@ from tests.transforms.calls import Case, random_case
 X = noise((4, 6))
 
 
-@settings(max_examples=examples(150))
+@pytest.fixture(scope="module", params=["scipy", "ducc0"])
+def each_library(request):
+    pytest.importorskip(request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "scipy":
+            patch.setattr(ducc, "library", lambda: None)
+        yield
+
+
+@settings(max_examples=examples(100))
 @given(st.randoms(use_true_random=False))
-def test_random_calls(rng):
+def test_random_calls(each_library, rng):
     case = random_case(rng)
     before = case.x.copy()
     got = case.computed()
@@ -50,9 +60,14 @@ def test_the_arguments_are_scipys(name):
         ("fftn", np.float32(3), {}),
         ("fft", X[:0], {}),
         ("fft", X[:, :0], {"n": 3}),
+        ("fftn", np.broadcast_to(X[0] + 0j, (3, 6)), {}),
+        ("irfftn", np.asfortranarray(X + 1j), {}),
+        ("fft", np.rec.fromarrays([X + 1j, X])["f0"], {}),
+        ("rfft", np.frombuffer(b"\0" + X.tobytes(), X.dtype, offset=1), {}),
+        ("rfft", X.astype("g"), {}),
     ],
 )
-def test_odd_inputs_give_what_scipy_gives(name, x, options):
+def test_odd_inputs_give_what_scipy_gives(each_library, name, x, options):
     got, want = (getattr(module, name)(x, **options) for module in (distconv.fft, scipy.fft))
     assert got.dtype == want.dtype and not np.shares_memory(got, x)
     assert_close(got, want)

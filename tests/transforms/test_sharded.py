@@ -9,6 +9,7 @@ import pytest
 import distconv
 from distconv.core.layouts import Layout
 from distconv.methods import slices
+from distconv.methods.fourier import ducc
 from distconv.planning import assembly, planner
 from distconv.planning.transforms import trials
 from distconv.planning.transforms.predictions import predict
@@ -71,7 +72,9 @@ def check(case, x, team, grid=None, **options):
 
 
 @pytest.mark.parametrize("seed", range(examples(60)))
-def test_random_calls(seed, team, fine):
+def test_random_calls(seed, team, fine, monkeypatch):
+    if seed % 2:  # SciPy, even if ducc0 is installed
+        monkeypatch.setattr(ducc, "library", lambda: None)
     rng = random.Random(seed)
     case = random_case(rng)
     result = case.expected()

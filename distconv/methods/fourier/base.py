@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,9 +34,15 @@ class Fourier(NamedTuple):
         return dict(zip(self.axes, self.lengths if self.inverse else self.frequencies, strict=True))
 
     @property
+    def scaling(self) -> float:
+        """The power of the number of samples by which the result is divided."""
+        return (
+            0.5 if self.norm == "ortho" else float(self.norm == ("backward" if self.inverse else "forward"))
+        )
+
+    @property
     def scale(self) -> float:
-        power = 0.5 if self.norm == "ortho" else self.norm == ("backward" if self.inverse else "forward")
-        return math.prod(self.lengths) ** -float(power)
+        return math.prod(self.lengths) ** -self.scaling
 
     def shape(self, given: Shape) -> Shape:
         """Of the result, as is `dtype`."""
@@ -55,6 +61,17 @@ class Fourier(NamedTuple):
     def one_by_one(self) -> list[Fourier]:
         """A factor for each axis, in an order that works: the real one is next to the samples."""
         return [self.along((a,)) for a in (self.axes if self.inverse else reversed(self.axes))]
+
+
+def fitted(xp: Any, block: Array, fourier: Fourier) -> Array:
+    """The block itself if it is just what the transform reads. Else a copy, cut and padded."""
+    inputs = fourier.inputs
+    shape = tuple(inputs.get(a, n) for a, n in enumerate(block.shape))
+    if shape == block.shape:
+        return block
+    copy, shared = xp.zeros(shape, block.dtype), tuple(map(slice, map(min, shape, block.shape)))
+    copy[shared] = block[shared]
+    return copy
 
 
 class Engine(Protocol):

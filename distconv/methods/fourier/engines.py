@@ -1,4 +1,4 @@
-"""Picks the engine for a local transform. Both give the same result, so each rank may pick for itself."""
+"""Picks the engine for a local transform. All give the same result, so each rank may pick for itself."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from distconv.core.boxes import Shape
 from distconv.core.errors import Unavailable
 from distconv.core.machines import Chip
 from distconv.devices import CPU, Accelerator, Array, Device
-from distconv.methods.fourier import fbfft
+from distconv.methods.fourier import ducc, fbfft
 from distconv.methods.fourier.base import Engine, Fourier
 from distconv.methods.fourier.fbfft import FbfftEngine
 from distconv.methods.fourier.library import LibraryEngine
@@ -41,7 +41,10 @@ def engine(
             return _winner(fourier, shape, dtype, device, sliced)
         except MemoryError:  # nothing is remembered, since there may be room next time
             pass
-    return LibraryEngine(fourier, device, 1 if sliced else CPU.threads)
+    workers = 1 if sliced else CPU.threads
+    if device is CPU and ducc.takes(dtype):
+        return ducc.DuccEngine(fourier, workers)
+    return LibraryEngine(fourier, device, workers)
 
 
 def fast_length(least: int, real: bool, dtype: np.dtype, method: str | None, chip: Chip | None) -> int | None:

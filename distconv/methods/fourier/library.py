@@ -6,7 +6,7 @@ import numpy as np
 
 from distconv.core.boxes import along
 from distconv.devices import Array, Device, address
-from distconv.methods.fourier.base import Fourier
+from distconv.methods.fourier.base import Fourier, fitted
 
 NAMES = {(False, False): "fftn", (True, False): "ifftn", (False, True): "rfftn", (True, True): "irfftn"}
 
@@ -36,13 +36,8 @@ class LibraryEngine:
     def _hermitian(self, spectrum: Array, spare: bool) -> Array:
         """Without the parts that no real signal has: SciPy ignores them, and cuFFT may do anything."""
         xp, (*others, last), length = self._device.xp, self._fourier.axes, self._fourier.lengths[-1]
-        inputs = self._fourier.inputs
-        shape = tuple(inputs.get(a, n) for a, n in enumerate(spectrum.shape))
-        if shape != spectrum.shape:
-            shared = tuple(map(slice, map(min, shape, spectrum.shape)))
-            spectrum, given = xp.zeros(shape, spectrum.dtype), spectrum
-            spectrum[shared] = given[shared]
-        elif not spare:
+        spectrum, given = fitted(xp, spectrum, self._fourier), spectrum
+        if spectrum is given and not spare:
             spectrum = spectrum.copy()
         ends = mirrored = spectrum[along(last, slice(0, None, length if length % 2 else length // 2))]
         for axis in others:
