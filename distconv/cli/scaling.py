@@ -20,8 +20,7 @@ from distconv.ranks.team import Team, group_of, world
 from distconv.scaling import folders, plots, sweeps
 from distconv.scaling.study import Case, Settings, Strategy
 
-MOST_RANKS, MOST_RANKS_A_CORE, MOST_REPEATS = 1 << 20, 8, 10_000
-TYPES = typing.get_type_hints(Settings)
+MOST_RANKS, MOST_RANKS_A_CORE = 1 << 20, 8
 
 
 def _counts(text: str) -> tuple[int, ...]:
@@ -30,18 +29,6 @@ def _counts(text: str) -> tuple[int, ...]:
     if not all(0 < count <= MOST_RANKS for count in counts):
         raise typer.BadParameter(f"{text!r} must hold counts from 1 to {MOST_RANKS}")
     return tuple(sorted(counts))
-
-
-def _one_of(names: Any, more: str = "") -> Any:
-    """An option whose value is one of a `Literal`'s."""
-    allowed = typing.get_args(names)
-
-    def parse(text: str) -> str:
-        if text not in allowed:
-            raise typer.BadParameter(f"{text!r} is not {' or '.join(allowed)}")
-        return text
-
-    return typer.Option(metavar="NAME", parser=parse, help=f"{', '.join(allowed)}. {more}")
 
 
 def scaling(
@@ -58,14 +45,6 @@ def scaling(
         Any, typer.Option(metavar="KxK", parser=flags.shape, help="With fewer axes, it spans the last ones.")
     ] = None,
     weak: Annotated[bool, typer.Option("--weak", help="Each rank has a block of that shape.")] = False,
-    strategy: Annotated[Any, _one_of(Strategy, "Default: both.")] = None,
-    overlap: Annotated[
-        Any, typer.Option(metavar="SWITCH", parser=flags.switch, help="true or false. Default: both.")
-    ] = None,
-    method: Annotated[Any, _one_of(TYPES["method"])] = "auto",
-    dtype: Annotated[Any, _one_of(TYPES["dtype"])] = "float32",
-    boundary: Annotated[Any, _one_of(TYPES["boundary"])] = "constant",
-    repeats: Annotated[int, typer.Option(min=1, max=MOST_REPEATS, help="Timed calls of each run.")] = 9,
     machine: Annotated[
         str, typer.Option(metavar="NAME", help=f"To predict for: {', '.join(MACHINES)} or a file.")
     ] = "h100",
@@ -73,29 +52,26 @@ def scaling(
         list[Path] | None,
         typer.Option(metavar="DIR", help="Take its runs, and measure none. May be repeated.", readable=False),
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Measure kept runs again.")] = False,
     ranks: flags.Ranks = None,
     device: flags.DeviceName = None,
 ) -> None:
     """Time a convolution on more and more ranks, check each result, and draw it beside a prediction."""
     described = machines.find(machine)
     if merge:
-        if shape or kernel or counts:
-            raise BadValue("--merge measures nothing: leave out --ranks, --shape and --kernel")
+        if shape or kernel or counts or weak or ranks:
+            raise BadValue("--merge measures nothing: leave out --ranks, --shape, --kernel, --weak and -n")
         team = world("cpu")
         studies.on_first_rank(team, lambda: folders.merge(merge, folder))
     else:
         if not (shape and kernel):
             raise BadValue("a study needs --shape and --kernel, or else runs to --merge")
-        settings = Settings(shape, kernel, weak, dtype, boundary, method)
+        settings = Settings(shape, kernel, weak)
         team = _start(counts, ranks, device)
         settings = dataclasses.replace(
             settings, device="cpu" if team.device == "cpu" else "cuda", threads=sweeps.fix_threads(team)
         )
-        strategies = [strategy] if strategy else typing.get_args(Strategy)
-        overlaps = [overlap] if isinstance(overlap, bool) else [False, True]
-        cases = [Case(*each) for each in product(counts or _doubling(team.size), strategies, overlaps)]
-        studies.measure(settings, cases, team, repeats, folder, overwrite)
+        every = product(counts or _doubling(team.size), typing.get_args(Strategy), (False, True))
+        studies.measure(settings, [Case(*each) for each in every], team, folder)
 
     group_of(team).set_timeout(math.inf)
     if not studies.on_first_rank(team, lambda: studies.conclude(folder, described)):

@@ -21,17 +21,15 @@ def on_first_rank(team: Team, work: Callable[[], Any]) -> Any:
     return group.broadcast(result)
 
 
-def measure(
-    settings: Settings, cases: list[Case], team: Team, repeats: int, folder: Path, overwrite: bool
-) -> None:
+def measure(settings: Settings, cases: list[Case], team: Team, folder: Path) -> None:
     """Collective: make the runs that the folder lacks."""
 
     def outstanding() -> list[Case]:
         folders.prepare(folder)
         earlier = folders.gather([folder], settings)
-        kept = {run.case for run in earlier.runs if run.is_final} if earlier and not overwrite else set()
+        kept = {run.case for run in earlier.runs if run.is_final} if earlier else set()
         if count := len(kept.intersection(cases)):
-            print(f"{folder} has {count} of the {len(cases)} runs already; --overwrite measures them again.")
+            print(f"{folder / folders.RUNS} has {count} of the {len(cases)} runs already, which are kept.")
         return [case for case in cases if case not in kept]
 
     def tell(case: Case, outcome: Run | str) -> None:
@@ -47,7 +45,7 @@ def measure(
             raise Unavailable(f"no run could be made: {refusals[-1]}")
 
     refusals: list[str] = []
-    sweeps.sweep(settings, on_first_rank(team, outstanding), team, repeats, tell)
+    sweeps.sweep(settings, on_first_rank(team, outstanding), team, tell)
     on_first_rank(team, require_a_run)
 
 

@@ -20,9 +20,11 @@ from distconv.ranks.team import Team, group_of
 from distconv.scaling import machine
 from distconv.scaling.prediction import predicted_seconds
 from distconv.scaling.study import Case, Mark, Origin, Run, Settings, Split
-from distconv.scaling.subject import Subject
+from distconv.scaling.subject import TOLERANCE, Subject
 
 WARM_UPS = 2
+FEWEST_CALLS, MOST_CALLS = 5, 25
+ENOUGH_SECONDS = 0.5  # of timed calls: quick ones vary more, and are cheap to repeat
 MOST_QUEUED = 0.05  # of a call, for which a rank may have waited for a core
 
 # The phases of a call that make up each part of a `Split`.
@@ -42,7 +44,7 @@ class Timing(NamedTuple):
     queued: float
 
 
-def measure(settings: Settings, case: Case, team: Team, repeats: int) -> Run:
+def measure(settings: Settings, case: Case, team: Team) -> Run:
     """The same on every rank."""
     group = group_of(team)
     with group.agreement("sizing a run"):  # the host would grant too much memory, and then kill the rank
@@ -57,15 +59,17 @@ def measure(settings: Settings, case: Case, team: Team, repeats: int) -> Run:
     for _ in range(WARM_UPS):
         plan(x, out=y)
     y.local[...] = math.nan  # what is checked must come from the calls that are timed
-    timings = [_time(plan, x, y, group) for _ in range(repeats)]
-    median = sorted(timings, key=lambda timing: timing.seconds)[(repeats - 1) // 2]
+    timings = [_time(plan, x, y, group) for _ in range(FEWEST_CALLS)]
+    while len(timings) < MOST_CALLS and sum(timing.seconds for timing in timings) < ENOUGH_SECONDS:
+        timings.append(_time(plan, x, y, group))
+    median = sorted(timings, key=lambda timing: timing.seconds)[(len(timings) - 1) // 2]
 
     with group.agreement("checking a study's result"), group.device.active():
         squares = subject.squared_error(y.local, box)
     error = math.sqrt(sum(group.allgather(squares)))
     taken, report = group.allgather(_seat(group)), plan.report
     marks = _hindrances(group, taken, settings.threads, median)
-    if not error < subject.tolerance:
+    if not error < TOLERANCE:
         marks.append("wrong result")
     origin = group.broadcast(_origin(taken) if team.rank == 0 else None)  # it reads many small files
     assert origin is not None

@@ -21,9 +21,7 @@ class Settings:
     shape: Shape  # in a weak study, of one rank's block
     kernel: Shape
     weak: bool = False
-    dtype: Literal["float32", "float64", "complex64", "complex128"] = "float32"
-    boundary: Literal["constant", "wrap"] = "constant"
-    method: Literal["auto", "fbfft", "library", "direct"] = "auto"
+    dtype: Literal["float32"] = "float32"
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1  # of each rank
 
@@ -54,8 +52,7 @@ class Settings:
 
     def options(self, case: "Case") -> dict[str, Any]:
         """Of its plan."""
-        fixed = {"mode": "same", "axes": self.axes, "boundary": self.boundary, "method": self.method}
-        return fixed | {"strategy": case.strategy, "overlap": case.overlap}
+        return {"mode": "same", "axes": self.axes, "strategy": case.strategy, "overlap": case.overlap}
 
     def cost(self, ranks: int, seconds: float) -> float:
         """What perfect scaling keeps constant."""
@@ -63,8 +60,7 @@ class Settings:
 
     def __str__(self) -> str:
         image = f"{format_shape(self.shape)} {self.dtype}{' a rank' * self.weak}"
-        kernel = f"{format_shape(self.kernel)} taps{', periodic' * (self.boundary == 'wrap')}"
-        return f"{'Weak' if self.weak else 'Strong'} scaling of {image} with {kernel}"
+        return f"{'Weak' if self.weak else 'Strong'} scaling of {image} with {format_shape(self.kernel)} taps"
 
 
 class Case(NamedTuple):

@@ -20,17 +20,16 @@ from distconv.scaling.study import Settings
 PERIOD = 1_000_003  # of the noise: a prime, so that no block or tile is a multiple of it
 PIECE = 1 << 22  # elements that are made or checked at a time
 MEAN_SQUARE = 13 / 12  # of a factor, whose magnitudes are spread evenly from 0.5 to 1.5
-TOLERANCES = {"f": 2e-6, "d": 1e-13}  # what the interface promises, by the type of a real part
+TOLERANCE = 2e-6  # what the interface promises in single precision
 
 
 class Subject:
     def __init__(self, settings: Settings, ranks: int, device: Device) -> None:
         self.shape, self.dtype = settings.whole_shape(ranks), np.dtype(settings.dtype)
-        self.tolerance = TOLERANCES[self.dtype.char.lower()]
-        self._xp, self._periodic = device.xp, settings.boundary == "wrap"
+        self._xp = device.xp
         rng = np.random.default_rng(0)
-        self._samples = [self._noise(rng, min(n, PERIOD)) for n in self.shape]
-        self._taps = [self._noise(rng, k) for k in settings.taps]
+        self._samples = [_noise(rng, min(n, PERIOD)) for n in self.shape]
+        self._taps = [_noise(rng, k) for k in settings.taps]
 
     def kernel(self) -> Array:
         whole = Box.whole(tuple(map(len, self._taps)))
@@ -48,30 +47,29 @@ class Subject:
         total = 0.0
         for piece in _pieces(box):
             exact = self._product([self._convolved(*each) for each in enumerate(piece.ranges)])
-            total += float((abs(block[piece.within(box)] - exact) ** 2).sum())
+            total += float(((block[piece.within(box)] - exact) ** 2).sum())
         scale = math.prod(MEAN_SQUARE * float(np.linalg.norm(taps)) ** 2 for taps in self._taps)
         return total / (scale * math.prod(self.shape))
 
-    def _noise(self, rng: np.random.Generator, count: int) -> NDArray:
-        is_complex = self.dtype.kind == "c"
-        signs = np.exp(2j * np.pi * rng.random(count)) if is_complex else rng.choice([-1, 1], count)
-        return signs * rng.uniform(0.5, 1.5, count)
-
     def _line(self, axis: int, indices: range) -> NDArray:
-        """Of the image's factor, which the boundary extends."""
+        """Of the image's factor, which is zero outside it."""
         wanted = np.arange(indices.start, indices.stop)
         inside = wanted % self.shape[axis]
-        return self._samples[axis][inside % PERIOD] * (self._periodic | (inside == wanted))
+        return self._samples[axis][inside % PERIOD] * (inside == wanted)
 
     def _convolved(self, axis: int, outputs: range) -> NDArray:
         taps = self._taps[axis]
         line = self._line(axis, range(outputs.start - len(taps) // 2, outputs.stop + (len(taps) - 1) // 2))
-        length = scipy.fft.next_fast_len(len(line))
-        whole = scipy.fft.ifft(scipy.fft.fft(line, length) * scipy.fft.fft(taps, length))
-        return (whole if self.dtype.kind == "c" else whole.real)[len(taps) - 1 : len(line)]
+        length = scipy.fft.next_fast_len(len(line), real=True)
+        whole = scipy.fft.irfft(scipy.fft.rfft(line, length) * scipy.fft.rfft(taps, length), length)
+        return whole[len(taps) - 1 : len(line)]
 
     def _product(self, factors: Sequence[NDArray]) -> Array:
         return functools.reduce(lambda outer, last: outer[..., None] * last, map(self._xp.asarray, factors))
+
+
+def _noise(rng: np.random.Generator, count: int) -> NDArray:
+    return rng.choice([-1, 1], count) * rng.uniform(0.5, 1.5, count)
 
 
 def _pieces(box: Box) -> Iterator[Box]:

@@ -21,13 +21,13 @@ def fix_threads(world: Team) -> int:
     return CPU.cores
 
 
-def sweep(settings: Settings, cases: Sequence[Case], world: Team, repeats: int, tell: Listener) -> None:
+def sweep(settings: Settings, cases: Sequence[Case], world: Team, tell: Listener) -> None:
     """Collective. Rank 0 calls `tell` as each case ends."""
     everyone = group_of(world)
     for ranks in sorted({case.ranks for case in cases}):
         mine = [case for case in cases if case.ranks == ranks]
         if ranks == world.size:
-            _run(settings, mine, world, repeats, tell)
+            _run(settings, mine, world, tell)
             continue
         comm = world.comm.Split(world.rank < ranks)
         everyone.set_timeout(math.inf)  # the ranks that work watch over each other
@@ -37,7 +37,7 @@ def sweep(settings: Settings, cases: Sequence[Case], world: Team, repeats: int, 
                 if ranks > 1 and everyone.shares_gpu:  # NCCL then uses sockets in all of the process's teams
                     group_of(team).shares_gpu = True
                 try:
-                    _run(settings, mine, team, repeats, tell)
+                    _run(settings, mine, team, tell)
                 except Error:  # all of the team have it. After any other, closing would wait in vain
                     team.close()
                     raise
@@ -46,11 +46,11 @@ def sweep(settings: Settings, cases: Sequence[Case], world: Team, repeats: int, 
         comm.Free()
 
 
-def _run(settings: Settings, cases: Sequence[Case], team: Team, repeats: int, tell: Listener) -> None:
+def _run(settings: Settings, cases: Sequence[Case], team: Team, tell: Listener) -> None:
     for case in cases:
         outcome: Run | str
         try:
-            outcome = measure(settings, case, team, repeats)
+            outcome = measure(settings, case, team)
         except (OutOfMemory, Unavailable) as refusal:
             outcome = str(refusal)
         _release_memory(group_of(team).device)

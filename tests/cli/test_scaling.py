@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 
@@ -9,33 +10,34 @@ from tests.cli.commands import assert_refused, distconv
 from tests.launching import ENVIRONMENT
 from tests.scaling.studies import SETTINGS, run_of
 
-STUDY = "scaling", "--shape", "64x48", "--kernel", "5x4", "--repeats", 2
+STUDY = "scaling", "--shape", "64x48", "--kernel", "5x4"
 
 
 def test_two_jobs_make_one_study(tmp_path):
-    chosen = *STUDY, "--strategy", "transpose", "--overlap", "on", "-o", tmp_path, "--device", "cpu"
     folders.prepare(tmp_path)
-    for ranks, marks in (1, ()), (2, ("busy host",)):
-        folders.keep(tmp_path, SETTINGS, run_of(ranks, 77, "transpose", True, marks))
-    done = distconv(*chosen, "--ranks", "1,2,3", OMP_NUM_THREADS="1", NCCL_NET="Socket")
+    for strategy, overlap in itertools.product(("halo", "transpose"), (False, True)):
+        for ranks in 1, 2:
+            marks = ("busy host",) if (ranks, strategy, overlap) == (2, "halo", True) else ()
+            folders.keep(tmp_path, SETTINGS, run_of(ranks, 77, strategy, overlap, marks))
+    chosen = *STUDY, "--ranks", "1,2,3", "-o", tmp_path, "--device", "cpu"
+    done = distconv(*chosen, OMP_NUM_THREADS="1", NCCL_NET="Socket")
     assert done.returncode == 0, done.stderr
-    assert "has 1 of the 3 runs already" in done.stdout
+    assert "has 7 of the 12 runs already" in done.stdout
 
     study = json.loads((tmp_path / "scaling.json").read_text())
-    kept, *measured = study["runs"]
-    assert kept["seconds"] == 77
-    assert [each["ranks"] for each in measured] == [2, 3]
+    measured = [each for each in study["runs"] if each["seconds"] != 77]
+    assert [each["ranks"] for each in measured] == [2, 3, 3, 3, 3]
     for each in measured:
-        assert len(each["times"]) == 2 and each["error"] < 2e-6 and each["bytes_sent"] > 0
+        assert len(each["times"]) >= 5 and each["error"] < 2e-6 and each["bytes_sent"] > 0
         assert each["origin"]["environment"]["NCCL_NET"] == "Socket" and each["origin"]["versions"]["mpi"]
     assert study["prediction"]["points"][-1]["ranks"] == 4096
-    assert (tmp_path / "scaling.csv").read_text().count("\nmeasured,") == 3
+    assert (tmp_path / "scaling.csv").read_text().count("\nmeasured,") == 12
     assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.gpu
 def test_ranks_on_one_gpu_are_marked(tmp_path):
-    arguments = "--shape", "2048x2048", "--kernel", "65x65", "--ranks", "1,2,3", "--overlap", "on"
+    arguments = "--shape", "2048x2048", "--kernel", "65x65", "--ranks", "1,2,3"
     done = distconv("scaling", *arguments, "-o", tmp_path, "--device", "cuda:0", timeout=300)
     assert done.returncode == 0, done.stderr
     for each in folders.gather([tmp_path]).runs:
@@ -73,11 +75,11 @@ def test_what_no_rank_can_hold_is_refused_without_trying(tmp_path):
         ("--shape 8x8 --kernel 3x3 --ranks 1,4 -n 1", "the job has 1"),
         ("--shape 8x8 --kernel 3x3x3 --ranks 1", "no more than the image"),
         ("--shape 8x8 --kernel 9 --ranks 1", "no longer along any axis"),
-        ("--shape 8x8 --kernel 3x3 --ranks 1 --dtype int8", "is not float32 or"),
         ("--shape 8x8 --kernel 3x3 --ranks 1 --machine absent", "no machine"),
         ("--merge absent", "cannot read absent"),
         ("--merge .", "holds no runs"),
         ("--merge . --ranks 2", "measures nothing"),
+        ("--merge . --weak", "measures nothing"),
     ],
 )
 def test_refusals(tmp_path, monkeypatch, arguments, reason):

@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import statistics
 
 import pytest
 
@@ -7,7 +8,7 @@ import distconv
 from distconv.devices import CPU
 from distconv.devices.timeline import Interval, covered
 from distconv.planning.plan import Plan
-from distconv.scaling import machine, sweeps
+from distconv.scaling import machine, measuring, sweeps
 from distconv.scaling.measuring import measure
 from distconv.scaling.study import Case, Settings
 
@@ -16,11 +17,17 @@ SETTINGS = Settings((96, 80), (9, 6))
 
 @pytest.mark.parametrize("strategy", ["halo", "transpose"])
 def test_the_parts_add_up_to_the_median_call(strategy):
-    run = measure(SETTINGS, Case(1, strategy, False), distconv.world(), repeats=4)
+    run = measure(SETTINGS, Case(1, strategy, False), distconv.world())
     *parts, _ = dataclasses.astuple(run.split)
-    assert sum(parts) == pytest.approx(sorted(run.times)[1]) == run.seconds
+    assert sum(parts) == pytest.approx(statistics.median_low(run.times)) == run.seconds
     assert run.split.tiles or (run.split.transform and run.split.multiply)
     assert run.correct and 0 < run.error < 2e-6
+
+
+@pytest.mark.parametrize("enough, calls", [(0, 5), (1e9, 25)])
+def test_quick_calls_are_repeated_more_often(monkeypatch, enough, calls):
+    monkeypatch.setattr(measuring, "ENOUGH_SECONDS", enough)
+    assert len(measure(SETTINGS, Case(1, "halo", False), distconv.world()).times) == calls
 
 
 @pytest.mark.parametrize("fault", ["one output", "nothing written"])
@@ -34,7 +41,7 @@ def test_a_wrong_result_is_marked(monkeypatch, fault):
             call(plan, x, out)
 
     monkeypatch.setattr(Plan, "__call__", faulty)
-    run = measure(SETTINGS, Case(1, "halo", False), distconv.world(), repeats=1)
+    run = measure(SETTINGS, Case(1, "halo", False), distconv.world())
     assert "wrong result" in run.marks
     assert (run.error is None) == (fault == "nothing written")
 
@@ -42,7 +49,7 @@ def test_a_wrong_result_is_marked(monkeypatch, fault):
 @pytest.mark.parametrize("queued, busy", [(0, False), (100, True)])
 def test_a_rank_that_waited_for_its_core_is_marked(monkeypatch, queued, busy):
     monkeypatch.setattr(machine, "queued_seconds", itertools.count(0, queued).__next__)
-    run = measure(SETTINGS, Case(1, "halo", False), distconv.world(), repeats=1)
+    run = measure(SETTINGS, Case(1, "halo", False), distconv.world())
     assert ("busy host" in run.marks) == busy
 
 
@@ -64,7 +71,7 @@ def test_each_run_takes_the_first_ranks(monkeypatch):
     monkeypatch.setattr(machine, "physical_core", lambda core: 0)  # as if all were threads of one
     counts = sorted({1, 2, world.size})
     cases = [Case(ranks, strategy, True) for ranks in counts for strategy in ("halo", "transpose")]
-    sweeps.sweep(dataclasses.replace(SETTINGS, weak=True), cases, world, 1, outcomes.__setitem__)
+    sweeps.sweep(dataclasses.replace(SETTINGS, weak=True), cases, world, outcomes.__setitem__)
     assert list(outcomes) == (cases if world.rank == 0 else [])
     for case, run in outcomes.items():
         several = case.ranks > 1

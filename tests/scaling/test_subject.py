@@ -21,10 +21,7 @@ def convolved(study, ranks=1):
     for box in Layout.slabs(made.shape, 0, ranks).boxes:
         made.fill(x[box.slices], box)
     margins = [(k // 2, (k - 1) // 2) for k in h.shape]
-    wide = np.result_type(x, float)
-    y = scipy.signal.convolve(
-        np.pad(x, margins, study.boundary).astype(wide), h.astype(wide), "valid", "direct"
-    )
+    y = scipy.signal.convolve(np.pad(x, margins).astype(float), h.astype(float), "valid", "direct")
     return made, x, h, y
 
 
@@ -32,8 +29,7 @@ def convolved(study, ranks=1):
 def studies(draw):
     shape = tuple(draw(st.lists(st.integers(1, 9), min_size=1, max_size=3)))
     kernel = tuple(draw(st.integers(1, n)) for n in shape[-draw(st.integers(1, len(shape))) :])
-    dtype = draw(st.sampled_from(["float32", "float64", "complex64", "complex128"]))
-    return Settings(shape, kernel, draw(st.booleans()), dtype, draw(st.sampled_from(["constant", "wrap"])))
+    return Settings(shape, kernel, draw(st.booleans()))
 
 
 @settings(max_examples=60)
@@ -44,12 +40,11 @@ def test_scipy_s_result_passes_block_by_block(study, ranks):
         patch.setattr(subject, "PERIOD", 7)
         made, _, _, y = convolved(study, ranks)
         boxes = Layout.slabs(made.shape, 0, ranks).boxes
-        assert math.sqrt(sum(made.squared_error(y[box.slices], box) for box in boxes)) < made.tolerance
+        assert math.sqrt(sum(made.squared_error(y[box.slices], box) for box in boxes)) < subject.TOLERANCE
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_the_error_is_in_the_interface_s_units(dtype):
-    made, x, h, y = convolved(Settings((150, 200), (3, 4), dtype=dtype))
+def test_the_error_is_in_the_interface_s_units():
+    made, x, h, y = convolved(Settings((150, 200), (3, 4)))
     y[149, 0] += 1
     expected = 1 / (np.linalg.norm(x) * np.linalg.norm(h))
     assert math.sqrt(made.squared_error(y, Box.whole(y.shape))) == pytest.approx(expected, rel=0.1)
