@@ -56,6 +56,7 @@ def test_the_arguments_are_scipys(name):
         ("fftn", X, {"s": [5]}),
         ("fftn", X, {"s": 5, "axes": 0}),
         ("irfftn", X, {"s": [-1, -1]}),
+        ("irfftn", X[:, :1], {}),
         ("fftn", X, {"axes": ()}),
         ("fftn", np.float32(3), {}),
         ("fft", X[:0], {}),
@@ -99,6 +100,12 @@ def test_refusals_are_of_scipys_kind(name, x, options, reason):
     with pytest.raises(distconv.Error, match=reason) as ours:
         getattr(distconv.fft, name)(x, **options)
     assert isinstance(ours.value, theirs.type)
+
+
+def test_a_refusal_does_not_depend_on_earlier_calls():
+    distconv.fft.fftn(X, (3, 4))
+    with pytest.raises(distconv.Error, match="sequence of integers"):
+        distconv.fft.fftn(X, (3.0, 4.0))
 
 
 @pytest.mark.parametrize(

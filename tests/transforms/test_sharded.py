@@ -89,6 +89,13 @@ def test_one_long_axis(shape, n, name, team, fine):
     check(case, distconv.scatter(case.x, (-1, 1)[: len(shape)]), team, overlap=True)
 
 
+@pytest.mark.parametrize("n", [1024, 998])
+def test_a_long_irfft_ignores_what_no_real_signal_has(n, team):
+    spectrum = noise((n // 2 + 1,), "complex64")
+    spectrum.imag[[0, -1]] = 1e6
+    check(Case("irfft", spectrum, n, 0), distconv.scatter(spectrum), team)
+
+
 @pytest.mark.parametrize("n", [1 << 14, 16381])
 def test_no_rank_holds_a_long_axis(n, team, monkeypatch):
     group, longest = group_of(team), []

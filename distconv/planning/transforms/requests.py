@@ -44,11 +44,10 @@ class Request(NamedTuple):
 
 def checked_request(shape: Shape, dtype: np.dtype, given: Arguments) -> Request:
     arguments = shape, dtype, *given._replace(grid=None)
-    try:
-        hash(arguments)
-    except TypeError:
-        return _checked.__wrapped__(*arguments)
-    return _checked(*arguments)
+    # The cache tells 3 from 3.0, but not within a tuple.
+    parts = (part for each in arguments[2:] for part in (each if type(each) is tuple else (each,)))
+    is_plain = all(part is None or type(part) in (int, bool, str) for part in parts)
+    return (_checked if is_plain else _checked.__wrapped__)(*arguments)
 
 
 @functools.lru_cache(maxsize=256, typed=True)
@@ -57,10 +56,12 @@ def _checked(shape: Shape, dtype: np.dtype, *arguments: Any) -> Request:
     inverse, real = given.name.startswith("i"), "r" in given.name
     if real and not inverse and dtype.kind == "c":
         raise BadType(f"{given.name} needs real samples, not {dtype}: use {given.name[1:]}, or the real part")
-    axes, lengths = (_one_axis if given.name.endswith("fft") else _several_axes)(shape, given)
+    has_one_axis = given.name.endswith("fft")
+    axes, lengths = (_one_axis if has_one_axis else _several_axes)(shape, given)
     if real and not axes:
         raise BadValue(f"{given.name} needs at least one axis to transform")
-    if real and inverse and given.lengths is None:
+    # Of a lone frequency, SciPy's irfft makes no samples, and its irfftn one.
+    if real and inverse and given.lengths is None and (has_one_axis or lengths[-1] != 1):
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1))
     for axis, length in zip(axes, lengths, strict=True):
         if not 1 <= length <= LONGEST:

@@ -200,13 +200,26 @@ class Chirp(Weights):
 
 
 @dataclass(frozen=True)
-class Doubled(Weights):
-    """Lets half of the spectrum of `length` real samples stand for its mirror image too."""
+class Doubled(Step):
+    """Lets half of the spectrum of `length` real samples stand for its mirror image too.
 
+    It is folded into rows along `axis`, and `columns` along the next.
+    """
+
+    axis: int
+    rows: int
     columns: int
     length: int
-    passes = 4.0
 
-    def factors(self, xp: Any, columns: Array, dtype: np.dtype) -> Array:
-        k = xp.arange(self.rows, dtype=np.int64)[:, None] * self.columns + columns
-        return xp.where((k == 0) | (2 * k == self.length), 1, 2).astype(dtype)
+    @property
+    def lengths(self) -> dict[int, int]:
+        return {self.axis: self.rows}
+
+    def apply(self, block: Array, task: Task) -> Array:
+        doubled, columns, task.spare = block + block, task.box.ranges[self.axis + 1], True
+        for own_mirror in (0,) if self.length % 2 else (0, self.length // 2):
+            row, column = divmod(own_mirror, self.columns)
+            if row < self.rows and column in columns:
+                index = (*[slice(None)] * self.axis, row, column - columns.start)
+                doubled[index] = block[index].real  # as in SciPy, the rest is ignored
+        return doubled
