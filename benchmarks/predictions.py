@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.fft
 
 import distconv
 from benchmarks.checks import error_of, noise
@@ -18,6 +17,9 @@ from benchmarks.results import Figure, Result
 from distconv.core.boxes import Shape
 from distconv.core.layouts import Layout
 from distconv.core.machines import MACHINES, Machine
+from distconv.devices import CPU
+from distconv.methods.fourier.base import Fourier
+from distconv.methods.fourier.engines import engine
 from distconv.planning import assembly, planner, requests
 from distconv.planning.transforms.predictions import Prediction, predict
 from distconv.planning.transforms.requests import Arguments, checked_request
@@ -52,10 +54,10 @@ def _compared(name: str, prediction: float, measured: float) -> list[Figure]:
     ]
 
 
-def over_a_link(runs: int = 5) -> Result:
+def over_a_link(runs: int = 7) -> Result:
     """On CPU ranks that are joined by a link of $LINK_RATE, which is written as for `tc`: 2500mbit, 4gbit.
 
-    The model is told that rate, and the speed of a core: SciPy's on one local transform, beside the model's.
+    The model is told that rate, and a core's speed: its time for one local transform, beside the model's.
     """
     if not (rate := re.fullmatch(r"([1-9]\d*)([mg])bit", os.environ.get("LINK_RATE", ""))):
         raise distconv.Error("set LINK_RATE to the rate of the link between the ranks, such as 2500mbit")
@@ -76,7 +78,8 @@ def over_a_link(runs: int = 5) -> Result:
         models.append(partial(_predicted_plan, plan))
 
     block = noise((100, 200, 240), "complex64")
-    gauge = partial(scipy.fft.fftn, block, norm="ortho", overwrite_x=True)
+    local = Fourier((0, 1, 2), block.shape, norm="ortho")
+    gauge = partial(engine(local, block.shape, block.dtype, CPU, None), block, spare=True)
     (gauged, *seconds), details = in_turns([gauge, *calls.values()], team.comm, runs)
     machine = dataclasses.replace(assembly.machine_of(team._group), link=link, network=link)
     nominal = _predicted_seconds("fftn", Layout.even(block.shape, (1, 1, 1)), block.dtype, MACHINES["cpu"])

@@ -15,6 +15,7 @@ from benchmarks.results import Figure, Result
 from distconv.core.boxes import Shape
 from distconv.devices import named
 from distconv.devices.timeline import Recording
+from distconv.methods.fourier import ducc
 from distconv.planning.transforms.calls import transform
 from distconv.planning.transforms.requests import Arguments
 from distconv.planning.transforms.trials import CALLS
@@ -50,7 +51,10 @@ def race(dtype: str, shape: Shape = (256, 256, 256), runs: int = 15) -> Result:
     there = spectrum_error_of(x, distconv.fft.rfftn(x), "rfftn")
     back = float(np.sqrt(((ours() - x) ** 2).mean()))
     error = Figure("error", max(there.value, back), under=there.under)
-    return Result(figures, error, {"shape": shape, "dtype": dtype, "ranks": comm.size} | details)
+    library = "ducc0" if ducc.takes(x.dtype) else "SciPy"
+    return Result(
+        figures, error, {"shape": shape, "dtype": dtype, "ranks": comm.size, "on": library} | details
+    )
 
 
 def dtensor(shape: Shape = DTENSOR, runs: int = 5) -> Result:

@@ -65,7 +65,9 @@ def _built(kind: Any, given: Any, where: str) -> Any:
 
 def _value(field: dataclasses.Field, value: Any, where: str) -> Any:
     if field.name == "name":
-        return str(value)
+        if not (isinstance(value, str) and value.isprintable()):
+            raise BadValue(f'"name" in {where} must be one line of text')
+        return value
     if field.name == "chip":
         return None if value is None else _built(Chip, value, f'"chip" in {where}')
     least, most = RANGES[field.name]

@@ -13,7 +13,7 @@ from distconv.core.caches import read_cached
 from distconv.devices import CPU, cuda
 from distconv.devices.cpu import usable_cores
 
-PACKAGES = r"distconv|numpy|scipy|mpi4py|mpich|cupy.*|nvidia-(nccl|cufft|cuda-nvrtc).*"
+PACKAGES = r"distconv|numpy|scipy|ducc0|mpi4py|mpich|cupy.*|nvidia-(nccl|cufft|cuda-nvrtc).*"
 
 # Those that bear on speed, or say which job this was. Others may hold secrets, and figures get published.
 VARIABLES = (

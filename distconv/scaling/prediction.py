@@ -1,6 +1,7 @@
 """The cost model's times for a study's problem, on a machine that need not be at hand."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,11 +26,11 @@ class Prediction:
     points: list[Point]  # none for a case that does not fit, or cannot be had
 
 
-def predict(study: Study, machine: Machine) -> Prediction:
+def predict(study: Study, machine: Machine, counts: Iterable[int] = RANKS) -> Prediction:
     """For each series that the study has."""
     series = sorted({(run.strategy, run.overlap) for run in study.runs})
     times: list[tuple[Case, float, tuple[Mark, ...]]] = []
-    for case in (Case(ranks, *each) for ranks in RANKS for each in series):
+    for case in (Case(ranks, *each) for ranks in counts for each in series):
         with suppress(OutOfMemory, Unavailable):
             times.append((case, predicted_seconds(study.settings, case, machine), ()))
     return Prediction(machine, rated(study.settings, times))

@@ -1,10 +1,7 @@
 """Made-up runs, for the tests of all that follows measuring."""
 
 import dataclasses
-from unittest import mock
 
-from distconv.core.machines import MACHINES
-from distconv.scaling import prediction
 from distconv.scaling.study import Origin, Run, Settings, Split, Study
 
 SETTINGS = Settings((64, 48), (5, 4))
@@ -19,9 +16,3 @@ def run_of(ranks, seconds, strategy="halo", overlap=False, marks=(), date="2026-
 
 def study_of(*runs, **settings):
     return Study(dataclasses.replace(SETTINGS, **settings), runs)
-
-
-def predicted(study, machine, counts):
-    """For a few counts of ranks, which is quicker."""
-    with mock.patch.object(prediction, "RANKS", counts):
-        return prediction.predict(study, MACHINES[machine])

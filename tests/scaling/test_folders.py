@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from distconv import Error
 from distconv.core.machines import MACHINES
 from distconv.scaling import documents, folders, plots
-from distconv.scaling.prediction import Prediction
-from tests.scaling.studies import SETTINGS, predicted, run_of, study_of
+from distconv.scaling.prediction import Prediction, predict
+from tests.scaling.studies import SETTINGS, run_of, study_of
 
 STORED = Path(__file__).with_name("study-version-1.json")
 NO_PREDICTION = Prediction(MACHINES["h100"], [])
@@ -43,11 +43,11 @@ def test_version_1_still_opens():
 
 def test_the_csv_tells_predictions_from_measurements():
     study = study_of(run_of(2, 0.5, marks=("shared GPU", "busy host")), weak=True)
-    text = documents.to_csv(study, predicted(study, "a100", [16])).decode()
-    measured, forecast = csv.DictReader(text.splitlines())
+    text = documents.to_csv(study, predict(study, MACHINES["a100"], [16])).decode()
+    measured, predicted = csv.DictReader(text.splitlines())
     columns = operator.itemgetter("kind", "shape", "wait", "slowest", "marks")
     assert columns(measured) == ("measured", "128x48", "0.1", "1.5", "shared GPU; busy host")
-    assert columns(forecast) == ("predicted", "1024x48", "", "", "")
+    assert columns(predicted) == ("predicted", "1024x48", "", "", "")
 
 
 def test_merging_keeps_the_later_of_two_runs(tmp_path):

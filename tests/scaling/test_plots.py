@@ -6,13 +6,13 @@ import pytest
 from distconv.cli import run
 from distconv.core.machines import MACHINES
 from distconv.scaling import plots
-from distconv.scaling.prediction import RANKS, Prediction
-from tests.scaling.studies import predicted, run_of, study_of
+from distconv.scaling.prediction import RANKS, Prediction, predict
+from tests.scaling.studies import run_of, study_of
 
 
 def test_the_prediction_is_that_of_the_plan_command(capsys):
     study = study_of(run_of(1, 1, overlap=True), shape=(2048, 4096), kernel=(33, 33), weak=True)
-    (point,) = predicted(study, "a100", [16]).points
+    (point,) = predict(study, MACHINES["a100"], [16]).points
     command = "plan --shape 32768x4096 --kernel 33x33 --ranks 16 --machine a100 --strategy halo --json"
     run(command.split())
     shown = json.loads(capsys.readouterr().out)
@@ -22,14 +22,14 @@ def test_the_prediction_is_that_of_the_plan_command(capsys):
 
 def test_the_prediction_begins_where_the_problem_fits():
     study = study_of(run_of(1, 1), shape=(1 << 18, 1 << 18))  # 256 GiB, and as much for the result
-    assert [point.case.ranks for point in predicted(study, "h100", RANKS[:5]).points] == [8, 16]
+    assert [point.case.ranks for point in predict(study, MACHINES["h100"], RANKS[:5]).points] == [8, 16]
 
 
 def test_the_picture_shows_the_figures_and_labels_the_prediction():
     study = study_of(
         run_of(1, 8), run_of(4, 4, marks=("shared core",)), run_of(8, 2, marks=("wrong result",))
     )
-    figure = plots.draw(study, predicted(study, "h100", [1, 8]))
+    figure = plots.draw(study, predict(study, MACHINES["h100"], [1, 8]))
     panels = {panel.get_title() or panel.get_title("left"): panel for panel in figure.axes}
     assert list(panels["Time of a call"].lines[0].get_ydata()) == [8, 4, 2]
     assert list(panels["Efficiency"].lines[0].get_ydata()) == [100, 50, 50]

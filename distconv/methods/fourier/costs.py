@@ -9,7 +9,7 @@ from distconv.core.machines import Chip, Machine
 from distconv.methods.fbfft.costs import PASS_LAUNCH, sweep_seconds
 from distconv.methods.fbfft.lines import PRIMES
 from distconv.methods.fbfft.programs import Packing, Steps, Sweep
-from distconv.methods.fourier import fbfft
+from distconv.methods.fourier import ducc, fbfft
 from distconv.methods.fourier.base import Fourier
 from distconv.methods.fourier.engines import is_raced
 from distconv.methods.library.costs import MEMORY, line_seconds
@@ -18,6 +18,9 @@ from distconv.methods.library.costs import MEMORY, line_seconds
 CUFFT_AXIS, CUFFT_LONG_AXIS, CUFFT_ROUGH_AXIS = 1.15, 2.1, 4.0
 CUFFT_LONG = {False: 16384, True: 2048}  # complex64 points that take one pass: along rows, and across them
 TRANSPOSING = 2.5  # CuPy's copy of an array with swapped axes
+
+SHORT_COLUMN = 512  # points. Columns come to a CPU piecemeal, and the cache keeps too little of longer ones
+DUCC = 0.75  # of SciPy's time
 
 
 def copy_seconds(nbytes: float, machine: Machine) -> float:
@@ -33,7 +36,7 @@ def method_and_seconds(
     """For a block of `shape`, by the faster method unless one is named."""
     chip = machine.chip
     if chip is None:
-        return "library", _scipy_seconds(fourier, shape, dtype) / machine.cores
+        return "library", _cpu_seconds(fourier, shape, dtype) / machine.cores
     times = {}
     if method != "fbfft":
         times["library"] = _cufft_seconds(fourier, shape, dtype, machine)
@@ -46,10 +49,12 @@ def _result_bytes(fourier: Fourier, shape: Shape, dtype: np.dtype) -> int:
     return math.prod(fourier.shape(shape)) * fourier.dtype(dtype).itemsize
 
 
-def _scipy_seconds(fourier: Fourier, shape: Shape, dtype: np.dtype) -> float:
-    fetching = MEMORY / 2 if max(fourier.axes) < len(shape) - 1 else 0  # columns come from memory piecemeal
+def _cpu_seconds(fourier: Fourier, shape: Shape, dtype: np.dtype) -> float:
+    fetching = 0.0
+    if max(fourier.axes) < len(shape) - 1:
+        fetching = MEMORY * (0.5 if max(fourier.lengths) <= SHORT_COLUMN else 1.5)
     each = fetching + sum(line_seconds(length, 1) for length in fourier.lengths)
-    return _result_bytes(fourier, shape, dtype) / 4 * each
+    return _result_bytes(fourier, shape, dtype) / 4 * each * (DUCC if ducc.takes(dtype) else 1)
 
 
 def _cufft_seconds(fourier: Fourier, shape: Shape, dtype: np.dtype, machine: Machine) -> float:
