@@ -92,10 +92,13 @@ def _start(counts: tuple[int, ...] | None, ranks: int | None, device: str | None
 
 def _affordable(counts: tuple[int, ...] | None) -> int:
     """`plan --ranks 4096` starts none, so the same slip here must not bring the host down."""
-    tasks = os.environ.get("SLURM_NTASKS", "")
-    cores = max(CPU.cores, int(tasks) if tasks.isdecimal() else 0)
+    given = os.environ.get("SLURM_NTASKS", "")
+    tasks = int(given) if given.isdecimal() else 0
     if not counts:
+        if tasks:
+            return tasks
         raise BadValue("say on how many ranks to measure, as in --ranks 1,2,4")
+    cores = max(CPU.cores, tasks)
     if counts[-1] > MOST_RANKS_A_CORE * cores:
         raise BadValue(
             f"--ranks would start {counts[-1]} ranks on {cores} cores: use a launcher for more hosts, "

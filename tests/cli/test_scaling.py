@@ -5,6 +5,7 @@ import os
 import pytest
 
 from distconv.cli import run
+from distconv.core.errors import BadValue
 from distconv.scaling import folders
 from tests.cli.commands import assert_refused, distconv
 from tests.launching import ENVIRONMENT
@@ -93,3 +94,12 @@ def test_thousands_of_ranks_are_not_started_by_a_slip(monkeypatch):
     monkeypatch.setattr("distconv.cli.scaling.become_ranks", pytest.fail)
     _, complaint = run([*map(str, STUDY), "-o", "study", "--ranks", "1,1000000"])
     assert "insist with -n 1000000" in complaint
+
+
+def test_a_slurm_allocation_gives_the_ranks(monkeypatch):
+    def start(count):
+        raise BadValue(f"starting {count}")
+
+    monkeypatch.setattr("distconv.cli.scaling.become_ranks", start)
+    monkeypatch.setenv("SLURM_NTASKS", "48")
+    assert "starting 48" in run([*STUDY, "-o", "study"])[1]

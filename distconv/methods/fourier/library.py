@@ -27,8 +27,9 @@ class LibraryEngine:
             elif address(block) % (2 * block.itemsize):
                 block = block.copy()  # cuFFT reads reals in aligned pairs
         for axes, lengths, inverse, real, norm in self._factors:
-            if inverse and real and out is not None and not self._device.is_gpu:
-                return np.fft.irfft(block, lengths[0], axes[0], cast(Any, norm), out)  # SciPy has no `out`
+            # SciPy has no `out`. NumPy has, but works in double precision unless it scales.
+            if inverse and real and out is not None and not self._device.is_gpu and self._fourier.scaling:
+                return np.fft.irfft(block, lengths[0], axes[0], cast(Any, norm), out)
             function = getattr(self._device.fft, NAMES[inverse, real])
             block, spare = function(block, lengths, axes, norm, spare, **self._options), True
         return block
