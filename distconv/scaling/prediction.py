@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from distconv.core.errors import OutOfMemory, Unavailable
-from distconv.core.layouts import Layout, default_axis
 from distconv.core.machines import Machine
 from distconv.core.units import format_bytes
 from distconv.planning import planner
@@ -47,7 +46,6 @@ def predicted_seconds(settings: Settings, case: Case, machine: Machine) -> float
         )
     options = Options(**settings.options(case))
     request = checked_request(shape, dtype, settings.taps, dtype, options, sharded=True)
-    slabs = Layout.slabs(shape, default_axis(shape, case.ranks), case.ranks)
-    x, y = shared_layouts(request.problem, slabs, None, case.ranks)
+    x, y = shared_layouts(request.problem, None, None, case.ranks)
     found = planner.estimates(request.problem, Placement(x.boxes, None, y.boxes), machine, request.wishes)
     return planner.competing(planner.fitting(found, machine), machine)[0].seconds
