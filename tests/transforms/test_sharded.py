@@ -9,6 +9,7 @@ import pytest
 import distconv
 from distconv.core.layouts import Layout
 from distconv.methods import slices
+from distconv.methods.fourier import ducc
 from distconv.planning import assembly, planner
 from distconv.planning.transforms import trials
 from distconv.planning.transforms.predictions import predict
@@ -71,7 +72,9 @@ def check(case, x, team, grid=None, **options):
 
 
 @pytest.mark.parametrize("seed", range(examples(60)))
-def test_random_calls(seed, team, fine):
+def test_random_calls(seed, team, fine, monkeypatch):
+    if seed % 2:  # SciPy, even if ducc0 is installed
+        monkeypatch.setattr(ducc, "library", lambda: None)
     rng = random.Random(seed)
     case = random_case(rng)
     result = case.expected()
@@ -84,6 +87,13 @@ def test_random_calls(seed, team, fine):
 def test_one_long_axis(shape, n, name, team, fine):
     case = Case(name, noise(shape, "float32" if name == "rfft" else "complex64"), n, 0)
     check(case, distconv.scatter(case.x, (-1, 1)[: len(shape)]), team, overlap=True)
+
+
+@pytest.mark.parametrize("n", [1024, 998])
+def test_a_long_irfft_ignores_what_no_real_signal_has(n, team):
+    spectrum = noise((n // 2 + 1,), "complex64")
+    spectrum.imag[[0, -1]] = 1e6
+    check(Case("irfft", spectrum, n, 0), distconv.scatter(spectrum), team)
 
 
 @pytest.mark.parametrize("n", [1 << 14, 16381])
