@@ -58,6 +58,36 @@ def test_pages_with_directories_between_them(tmp_path):
         read(path)
 
 
+@pytest.mark.parametrize(
+    "shape, options, spatial",
+    [
+        ((9, 20, 30), {}, (0, 1, 2)),
+        ((3, 20, 30), {"compression": "zlib"}, (0, 1, 2)),
+        ((2, 20, 30, 3), RGB, (0, 1, 2)),
+    ],
+)
+def test_planes_written_one_by_one_are_a_stack(tmp_path, shape, options, spatial):
+    x, path = ramp(shape), tmp_path / "x.tif"
+    for plane in x:
+        tifffile.imwrite(path, plane, append=True, **options)
+    assert_reads(path, x)
+    assert_reads(path, x[1], key=1)
+    target = write(tmp_path / "y.tif", x, path)
+    np.testing.assert_array_equal(tifffile.imread(target), x)
+    assert spatial_axes(path) == spatial_axes(target) == spatial
+
+
+@pytest.mark.parametrize(
+    "first, second, options",
+    [((5, 6), (6, 5), {}), ((2, 5, 6), (2, 5, 6), {}), ((5, 6), (5, 6), {"metadata": {"name": "dark"}})],
+)
+def test_series_that_may_be_no_stack_need_a_key(tmp_path, first, second, options):
+    tifffile.imwrite(tmp_path / "x.tif", ramp(first))
+    tifffile.imwrite(tmp_path / "x.tif", ramp(second), append=True, **options)
+    with pytest.raises(BadValue, match="more than one series"):
+        read(tmp_path / "x.tif")
+
+
 def test_series(tmp_path):
     x, path = ramp((20, 30)), tmp_path / "x.ome.tif"
     with tifffile.TiffWriter(path) as writer:
@@ -183,6 +213,44 @@ def test_geotiff_values(tmp_path):
     with tifffile.TiffFile(tmp_path / "y.tif") as file:
         assert np.isnan(file.pages[0].nodata) and file.pages[0].samplesperpixel == 2
         assert file.pages[0].tags[42112].value == '<GDALMetadata><Item name="a">&lt;</Item></GDALMetadata>'
+
+
+THERE = ramp((20, 30)) % 7 > 0
+
+
+@pytest.mark.parametrize("planarconfig, axis", [("contig", 2), ("separate", 0)])
+@pytest.mark.parametrize("place", ["inside", "beside", "beside, by band"])
+def test_masks_hide_pixels(tmp_path, place, planarconfig, axis):
+    x, there = ramp((20, 30, 3), "u2"), np.dstack([THERE, ~THERE if "band" in place else THERE, THERE])
+    source = geotiff(tmp_path / "x.tif", np.moveaxis(x, 2, axis), {}, planarconfig=planarconfig, **RGB)
+    if place == "inside":
+        tifffile.imwrite(source, THERE, append=True, subfiletype=4, tile=(16, 16), metadata=None)
+    else:
+        bands, options = (there, {"planarconfig": "contig"}) if "band" in place else (THERE, {})
+        tifffile.imwrite(f"{source}.msk", 255 * bands.astype("u1"), metadata=None, **GREY, **options)
+    values = np.moveaxis(np.where(there, x, np.nan), 2, axis).astype("f4")
+    assert_reads(source, values)
+    with opened(source) as file:
+        assert file.linked == (set() if place == "inside" else {tmp_path / "x.tif.msk"})
+    with tifffile.TiffFile(write(tmp_path / "y.tif", values, source)) as file:
+        assert np.isnan(file.pages[0].nodata)
+
+
+def test_a_mask_of_another_size_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "x.tif.msk", THERE.T)
+    with pytest.raises(BadValue, match=r"x\.tif\.msk has another size"):
+        read(geotiff(tmp_path / "x.tif", ramp((20, 30)), {}))
+
+
+def test_alpha_hides_the_other_bands_of_a_map_but_not_of_a_picture(tmp_path):
+    x = np.dstack([ramp((20, 30, 3), "u1"), THERE * np.uint8(128)])
+    values = x.astype("f4")
+    values[~THERE, :3] = np.nan
+    assert_reads(geotiff(tmp_path / "map.tif", x, {}, **RGB), values)
+    assert_reads(write(tmp_path / "y.tif", values, tmp_path / "map.tif"), values)
+    assert_reads(geotiff(tmp_path / "infrared.tif", x, {}, extrasamples=["unspecified"], **RGB), x)
+    tifffile.imwrite(tmp_path / "picture.tif", x, **RGB)
+    assert_reads(tmp_path / "picture.tif", x)
 
 
 def test_tiles_left_out_are_nodata(tmp_path):

@@ -9,7 +9,7 @@ from distconv.formats.keys import Key, refuse_key
 from distconv.formats.libraries import library
 from distconv.formats.raw import RawStore, opened
 from distconv.formats.stores import Store, physical
-from distconv.formats.tiff import ome, pages, series, skeleton
+from distconv.formats.tiff import masks, ome, pages, series, skeleton
 from distconv.formats.tiff.complaints import heeding_complaints
 
 
@@ -25,6 +25,8 @@ class TiffFile(ArrayFile):
         raw = opened(path, writable, resources)
         with heeding_complaints():
             file = resources.enter_context(library(self.needs).TiffFile(path))
+            if key is None and series.is_written_by_plane(file):
+                file = resources.enter_context(library(self.needs).TiffFile(path, is_shaped=False))
             number = series.find(file, key)
             self._about = about = series.Description(file, number)
             self.axes = about.axes
@@ -32,7 +34,14 @@ class TiffFile(ArrayFile):
                 return RawStore(raw, about.page.dataoffsets[0], about.shape, about.page.dtype)
             self.linked = pages.other_files(file, file.series[number])
             stored = pages.store_of(file, file.series[number], about.shape, raw, about.geo.nodata)
-        return physical(stored, *about.scaling, about.geo.blanks)
+            mask = masks.mask_of(path, file, about, stored, resources)
+        if sidecar := masks.sidecar_of(path):
+            self.linked |= {sidecar}
+        values = physical(stored, *about.scaling, about.geo.blanks)
+        if mask is None:
+            return values
+        about.geo.admit_missing()
+        return masks.Masked(values, about.letters, mask)
 
     @classmethod
     def check(cls, info: Info, key: Key = None) -> None:

@@ -38,6 +38,10 @@ class GeoTags(dict[int, Any]):
         end = math.copysign(LARGEST, nodata)
         return [nodata, end] if nodata != end and math.isclose(nodata, end, rel_tol=1e-5) else [nodata]
 
+    def admit_missing(self) -> None:
+        """So that GDAL takes a result's NaNs for missing pixels."""
+        self.setdefault(GDAL_NODATA, "nan")
+
     def scaling(self, letters: str, shape: Shape) -> tuple[NDArray, NDArray]:
         """Each band's scale and offset, shaped to broadcast against the image."""
         bands = [n if letter == "S" else 1 for letter, n in zip(letters, shape, strict=True)]

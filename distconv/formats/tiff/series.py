@@ -1,5 +1,8 @@
 """Finding a series of pages in a TIFF file, and what the file says about it."""
 
+import json
+import math
+from contextlib import suppress
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -54,6 +57,20 @@ class Description:
         if pixel_size and self.page.resolutionunit == CENTIMETRE:  # inches are for printers
             return axis.measured(pixel_size, "centimeter")
         return axis
+
+
+def is_written_by_plane(file: Any) -> bool:
+    """tifffile makes a series of each plane that it is handed. Equal, unnamed ones are a stack."""
+    if not file.is_shaped or len(file.pages) < 2:
+        return False
+    for page in file.pages:  # sorting them into series would take quadratic time
+        with suppress(TypeError, ValueError):  # it has no description of its own
+            about = json.loads(page.aspage().shaped_description)
+            is_plane = math.prod(about["shape"]) == page.size and "name" not in about
+            if is_plane and page.hash == file.pages.first.hash and not page.subfiletype & (PREVIEW | MASK):
+                continue
+        return False
+    return True
 
 
 def find(file: Any, key: Key) -> int:
