@@ -1,5 +1,6 @@
 """The host's processors."""
 
+import math
 import os
 import platform
 import time
@@ -11,6 +12,7 @@ import scipy.fft
 from numpy.typing import DTypeLike
 
 from distconv.core.errors import Error, OutOfMemory
+from distconv.devices import cgroups
 from distconv.devices.base import Array, Device, native
 
 
@@ -21,6 +23,11 @@ def usable_cores() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+def node_cores() -> float:
+    """How many cores all ranks of this node can keep busy."""
+    return min([os.cpu_count() or 1, *cgroups.cores()])
+
+
 class Cpu(Device):
     name = "cpu"
     model = f"{platform.machine()} CPU"
@@ -29,7 +36,9 @@ class Cpu(Device):
     fft = scipy.fft
 
     def __init__(self) -> None:
-        self.cores = len(usable_cores())  # a team lowers this to the rank's share of its node
+        self.cores = min(len(usable_cores()), math.ceil(node_cores()))  # a team lowers it to the rank's share
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._total_bytes = min([installed, *(limit for limit, _ in cgroups.memory())])
 
     @property
     def threads(self) -> int:
@@ -60,7 +69,7 @@ class Cpu(Device):
         """The CPU queues nothing."""
 
     def total_bytes(self) -> int:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return self._total_bytes
 
 
 CPU = Cpu()

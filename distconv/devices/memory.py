@@ -5,20 +5,16 @@ import mmap
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from numpy.typing import NDArray
 
+from distconv.devices import cgroups
 from distconv.devices.base import Device
 from distconv.devices.cpu import CPU
 from distconv.devices.cuda import Gpu
 
-MEMINFO, MEMBERSHIP, CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-CGROUP_FILES = {  # by controller, for versions 2 and 1: the limit, the use, and the cache within the use
-    "": ("memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"),
-}
+MEMINFO = Path("/proc/meminfo")
 MADV_HUGEPAGE = 14
 M_ARENA_MAX = -8
 
@@ -39,23 +35,9 @@ def available_bytes(device: Device) -> int:
 
 def _host_bounds() -> Iterator[int]:
     yield CPU.total_bytes()
-    for kibibytes in re.findall(r"^MemAvailable:\s*(\d+)", _text(MEMINFO), re.MULTILINE):
+    for kibibytes in re.findall(r"^MemAvailable:\s*(\d+)", cgroups.text_of(MEMINFO), re.MULTILINE):
         yield 1024 * int(kibibytes)
-    for controller, name in re.findall(r"^\d+:(|memory):/(.*)$", _text(MEMBERSHIP), re.MULTILINE):
-        limit, use, cache = CGROUP_FILES[controller]
-        for group in Path(name), *Path(name).parents:  # a batch system limits the job, above its steps
-            folder = CGROUPS / controller / group
-            with suppress(ValueError):  # there is no such file, or it says "max"
-                room = int(_text(folder / limit)) - int(_text(folder / use))
-                cached = re.findall(cache, _text(folder / "memory.stat"), re.MULTILINE)
-                yield max(0, room + sum(map(int, cached)))
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+    yield from (room for _, room in cgroups.memory())
 
 
 def share_heaps() -> None:

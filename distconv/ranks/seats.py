@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from distconv import devices
 from distconv.devices import CPU, Device, cuda
-from distconv.devices.cpu import usable_cores
+from distconv.devices.cpu import node_cores, usable_cores
 from distconv.ranks.launcher import launch
 
 
@@ -56,7 +55,7 @@ def take_cores(seats: Sequence[Seat], rank: int) -> float:
     """Keep the CPU's threads to this rank's share of the cores, and return the share."""
     share, claim = core_share(seats, rank), launch()
     if claim and claim.local_size:
-        share = min(share, (os.cpu_count() or 1) / claim.local_size)
+        share = min(share, node_cores() / claim.local_size)
     CPU.cores = max(1, min(CPU.cores, int(share)))
     return share
 
