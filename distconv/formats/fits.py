@@ -171,8 +171,11 @@ def _describe(header: Any, n: int, axis: Axis) -> None:
     if axis.step and axis.unit in UNITS:
         header.update({f"CRPIX{n}": 1.0, f"CRVAL{n}": axis.origin, f"CDELT{n}": axis.step})
         header[f"CUNIT{n}"] = UNITS[axis.unit].spellings[0]
-    if header.get("WCSAXES", n) < n:
-        header["WCSAXES"] = n
+    for name in list(header):
+        if found := re.fullmatch(r"CD\d+_\d+([A-Z]?)", name):  # what this matrix leaves out is 0, not 1
+            header.setdefault(f"CD{n}_{n}{found[1]}", 1.0)
+        elif re.fullmatch("WCSAXES[A-Z]?", name) and _number(header, name) < n:
+            header[name] = n
 
 
 def _lasts(card: Any) -> bool:

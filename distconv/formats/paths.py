@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -50,6 +50,12 @@ def require_file(path: Path) -> None:
     """Refuse what is there but is no ordinary file: opening a pipe hangs, and replacing a device harms."""
     if path.exists() and not path.is_file():
         raise FileError(f"it is {'a folder' if path.is_dir() else 'a device or a pipe'}; name a file")
+
+
+def look_afresh(folder: Path) -> None:
+    """NFS remembers for up to a minute that a file was not there, unless its folder is opened."""
+    with suppress(OSError):
+        os.scandir(folder).close()
 
 
 def same_file(a: Path, b: Path) -> bool:

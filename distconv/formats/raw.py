@@ -3,11 +3,13 @@
 Bytes move by `preadv` and `pwrite`, since the pages of a memory map would count against the process.
 """
 
+import fcntl
 import itertools
 import math
 import os
+import struct
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
@@ -23,10 +25,26 @@ from distconv.formats.stores import PIECE, Store, pieces
 
 LARGEST_CALL = 1 << 30  # bytes; Linux cuts calls short just under 2 GiB, and macOS refuses them
 SHORT_RUN = 1 << 16  # bytes; below this, an exchange between ranks costs less than a call per run
+PAST_THE_END = 1 << 62
 
 
 def opened(path: Path, writable: bool, resources: ExitStack) -> FileIO:
-    return resources.enter_context(FileIO(path, "r+" if writable else "r"))
+    file = resources.enter_context(FileIO(path, "r+" if writable else "r"))
+    if writable:
+        _keep_writes_exact(file)
+    return file
+
+
+def _keep_writes_exact(file: FileIO) -> None:
+    """Linux's NFS client widens a write to whole pages, which undoes other hosts' writes to the same ones.
+
+    It does not while a part of the file is locked. This lock is shared and past the end, so it hinders
+    nobody, and it belongs to the descriptor, so it lasts when a library closes its own.
+    """
+    if hasattr(fcntl, "F_OFD_SETLK"):
+        lock = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, PAST_THE_END, 1, 0)
+        with suppress(OSError):  # parallel file systems may have no locks, and need none
+            fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
 
 
 class RawStore(Store):

@@ -1,3 +1,4 @@
+import fcntl
 import sys
 import tracemalloc
 
@@ -158,3 +159,17 @@ def test_pieces_tile_a_box_and_share_no_chunk(sides, most):
             for p, b, n in zip(piece.ranges, box.ranges, chunks, strict=True)
         )
     assert (covered == 1).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is for Linux's NFS client")
+@pytest.mark.parametrize("suffix", ["npy", "h5", "tif", "fits", "mrc"])
+def test_writers_hold_the_lock_that_keeps_nfs_from_widening_their_writes(tmp_path, suffix):
+    path = tmp_path / f"x.{suffix}"
+    kind_of(path).create(path, Info((4, 5), np.dtype("f4")))
+    with path.open("r+b") as rival:
+        with opened(path, writable=True):
+            opened(path, writable=True).close()
+            fcntl.lockf(rival, fcntl.LOCK_EX | fcntl.LOCK_NB, path.stat().st_size)  # no value is locked
+            with pytest.raises(BlockingIOError):
+                fcntl.lockf(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)

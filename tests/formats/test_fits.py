@@ -91,6 +91,15 @@ def test_pixels_keep_their_place_on_the_sky(tmp_path):
     assert spatial_axes(tmp_path / "y.fits") == (1, 2)
 
 
+def test_a_banks_axis_joins_every_coordinate_system(tmp_path):
+    matrices = {f"CD{n}_{n}{system}": 0.5 for n in (1, 2) for system in ("", "A")}
+    fits.writeto(tmp_path / "x.fits", ramp((4, 5)), fits.Header({"WCSAXES": 2, "WCSAXESA": 2} | matrices))
+    header = fits.getheader(write(tmp_path / "y.fits", ramp((3, 4, 5)), tmp_path / "x.fits"))
+    assert header["WCSAXES"] == header["WCSAXESA"] == 3
+    for system in " A":
+        assert wcs.WCS(header, key=system, fix=False).pixel_to_world_values(1, 3, 2) == (1, 2, 3)
+
+
 def test_frequency_and_polarisation_are_not_space(tmp_path):
     fits.writeto(
         tmp_path / "x.fits", ramp((1, 3, 4, 5)), fits.Header(SKY | {"CTYPE3": "FREQ", "CTYPE4": "STOKES"})

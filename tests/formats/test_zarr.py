@@ -88,6 +88,13 @@ def test_ome(tmp_path, version):
         write(tmp_path / "z.ome.zarr", ramp((2, 2, 2, 8, 6)), path)
 
 
+def test_a_new_ome_image_lies_at_the_top(tmp_path):
+    x = ramp((5, 6))
+    zarr.create_array(tmp_path / "x.zarr", name="scan/raw", data=x)
+    y = zarr.open_group(write(tmp_path / "y.ome.zarr", x, tmp_path / "x.zarr"))
+    np.testing.assert_array_equal(y[y.attrs["ome"]["multiscales"][0]["datasets"][0]["path"]], x)
+
+
 @pytest.mark.parametrize("shape", [(1000, 3000), (2000, 16000, 16000)])
 def test_every_file_gets_one_writer(tmp_path, shape):
     ZarrFile.create(tmp_path / "x.zarr", Info(shape, np.dtype("f4")))

@@ -62,6 +62,8 @@ class ZarrFile(AttributedFile):
         old_image = like._image if like else None
         image = ome.new_image(new, old_image) if old_image or cls.always_ome else None
         if image:
+            if not old_image and new.key is None:  # viewers look for an image at the top
+                name = ""
             groups[PurePosixPath(name)] = image.attributes(version)
             name, names = str(PurePosixPath(name, ome.FULL_RESOLUTION)), image.names
         elif cls.always_ome:
