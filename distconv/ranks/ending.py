@@ -14,6 +14,7 @@ from distconv.ranks.launcher import is_running, mpi
 from distconv.ranks.waiting import wait_until
 
 GRACE = 2.0  # seconds that a failing rank gives the others to end likewise, which needs no abort
+TIDYING = 60.0  # seconds that it gets once they have: NCCL takes several to close
 
 
 class Member(Protocol):
@@ -30,6 +31,7 @@ class Member(Protocol):
 
 members: list[Member] = []
 _status = 0
+_fuse: threading.Timer | None = None  # lit when this rank fails
 
 
 def abort(reason: str, status: int = 1) -> NoReturn:
@@ -95,10 +97,10 @@ class _Exit(SystemExit):
 
 
 def _fail(status: int, what: str) -> None:
-    global _status
-    if status and is_running():
+    global _status, _fuse
+    if status and is_running() and not _fuse:
         _status = status
-        abort_after(GRACE, f"rank {mpi().COMM_WORLD.rank} {what}", status)
+        _fuse = abort_after(GRACE, f"rank {mpi().COMM_WORLD.rank} {what}", status)
 
 
 def _leave(pid: int) -> None:
@@ -109,5 +111,8 @@ def _leave(pid: int) -> None:
         time.sleep(2 * GRACE)  # some ranks cannot be told, so let the abort come
     farewells = [member.take_leave(_status) for member in members]
     wait_until(lambda: sum(not complete() for complete in farewells) == 0)
+    if _fuse:
+        _fuse.cancel()
+        abort_after(TIDYING, *_fuse.args)
     for member in members.copy():
         member.release()

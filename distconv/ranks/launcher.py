@@ -39,7 +39,8 @@ def launch() -> Launch | None:
     for launcher, names in _VARIABLES.items():
         values = [os.environ.get(name, "") for name in names]
         if all(map(str.isdecimal, values)):
-            return Launch(launcher, *map(int, values))
+            claim = Launch(launcher, *map(int, values))
+            return None if (launcher, claim.size) == (SRUN, 1) else claim  # such as a shell from srun --pty
     return None
 
 
@@ -74,7 +75,8 @@ def _probe() -> tuple[Any, str | None]:
     if not MPI.Is_initialized():
         if claim and claim.launcher == OPEN_MPI and MPI.get_vendor()[0] != "Open MPI":
             return MPI, _wrong_launcher(claim, MPI)
-        MPI.Init_thread()
+        level = f"THREAD_{mpi4py.rc.thread_level}".upper()  # some builds have RDMA only below the default
+        MPI.Init_thread(getattr(MPI, level, MPI.THREAD_MULTIPLE))
     if claim and MPI.COMM_WORLD.size == 1 and (claim.rank > 0 or (claim.size or 1) > 1):
         return MPI, _wrong_launcher(claim, MPI)
     return MPI, None

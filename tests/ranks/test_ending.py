@@ -58,5 +58,6 @@ def test_a_rank_may_work_on_alone_past_the_timeout():
 
 def test_ranks_that_exit_together_need_no_abort():
     refused = "try: distconv.zeros(-1)\n    except distconv.Error: sys.exit(2)"
-    done = run(refused, refused)
+    slow_to_close = "team._group.release = lambda: time.sleep(distconv.ranks.ending.GRACE + 0.3)\n    "
+    done = run(slow_to_close + refused, refused)
     assert done.returncode == 2 and "Ending the job" not in done.stderr, done.stderr

@@ -14,6 +14,7 @@ WORLD = "import distconv; team = distconv.world('cpu'); "
     "variables, claim",
     [
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_LOCALID": "0"}, None),  # a batch script
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_LOCALID": "0", "PMIX_RANK": "0"}, None),
         (STEP, Launch(SRUN, 3, 4, 1)),
         (
             STEP | {"PMI_RANK": "5", "PMI_SIZE": "8", "MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "2"},
@@ -29,6 +30,12 @@ def test_the_launchers_claim(variables, claim, monkeypatch):
 def test_a_lone_process_loads_neither_mpi_nor_cupy():
     done = run_python("-c", WORLD + "import sys; print(team.size, {'mpi4py', 'cupy'} & set(sys.modules))")
     assert done.stdout == "1 set()\n", done.stderr
+
+
+def test_mpi4py_s_thread_level_is_heeded():
+    check = "team.comm; from mpi4py import MPI; assert MPI.Query_thread() == MPI.THREAD_SERIALIZED"
+    done = run_python("-c", WORLD + check, MPI4PY_RC_THREAD_LEVEL="serialized")
+    assert done.returncode == 0, done.stderr
 
 
 def test_one_rank_works_without_mpi():
