@@ -15,7 +15,11 @@ from distconv.core.machines import Chip
 from distconv.devices.base import Accelerator, Array, Kernel, Mark, native
 from distconv.devices.compiler import Program, cached_cubin
 
-INSTALL = "install distconv's extra `cuda12` or `cuda13`, whichever CUDA version nvidia-smi shows"
+INSTALL = (
+    "install distconv's extra `cuda12` or `cuda13`, whichever CUDA version nvidia-smi shows "
+    "(`cuda12` for a V100, which CUDA 13 has dropped)"
+)
+MOST_STAGED = 64 << 20  # bytes. CuPy uploads by way of a pinned copy, rounds that up, and never frees it
 
 
 @functools.cache
@@ -86,6 +90,16 @@ class Gpu(Accelerator):
     def active(self) -> AbstractContextManager[None]:
         return _Active(self)
 
+    def use(self) -> None:
+        """Make it this thread's current GPU."""
+        try:
+            self.xp.cuda.Device(self.index).use()
+        except RuntimeError as error:
+            raise Unavailable(
+                f"{self.name} cannot be used ({error}): see in nvidia-smi whether it is full, or is in "
+                "exclusive mode and so takes only one rank"
+            ) from None
+
     def flag(self, count: int = 1) -> tuple[Array, NDArray[np.int32]]:
         """Pinned memory, which the GPU can address too: reading it needs no copy."""
         cuda = self.xp.cuda
@@ -96,7 +110,7 @@ class Gpu(Accelerator):
         return self.xp.ndarray((count,), np.int32, cuda.MemoryPointer(memory, 0)), on_host
 
     def constant(self, table: NDArray[Any]) -> Array:
-        with self._uploads:  # the current stream may be waiting for another rank
+        with self.active(), self._uploads:  # the current stream may be waiting for another rank
             uploaded = self.xp.asarray(table)
         self._uploads.synchronize()
         return uploaded
@@ -108,8 +122,30 @@ class Gpu(Accelerator):
             return array
         with self.active():
             if on_host:  # the narrower of the two types crosses the bus
-                array = np.asarray(array, min(native(array, None), wanted, key=lambda d: d.itemsize), "C")
-            return self.xp.asarray(array).astype(wanted, copy=False)
+                narrower = min(native(array, None), wanted, key=lambda d: d.itemsize)
+                array = self._uploaded(np.asarray(array, narrower, "C"))
+            elif array.device.id != self.index:
+                array = self._fetched(array)
+            return array.astype(wanted, copy=False)
+
+    def _uploaded(self, array: NDArray[Any]) -> Array:
+        if array.nbytes <= MOST_STAGED:
+            return self.xp.asarray(array)
+        copy = self.xp.empty(array.shape, array.dtype)
+        copy.set(array)
+        self.synchronize()
+        return copy
+
+    def _fetched(self, array: Array) -> Array:
+        """From another GPU. Nothing orders the two GPUs' streams but the host."""
+        other = gpu(array.device.id)
+        with other.active():
+            dense = self.xp.asarray(array, order="C")
+            other.synchronize()
+        copy = self.xp.empty(dense.shape, dense.dtype)
+        copy.data.copy_from_device_async(dense.data, dense.nbytes)
+        self.synchronize()
+        return copy
 
     def mark(self) -> Mark:
         return self.xp.cuda.get_current_stream().record(self.xp.cuda.Event())

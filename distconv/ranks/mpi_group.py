@@ -3,7 +3,7 @@
 import logging
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from distconv.core.errors import Unavailable
@@ -19,6 +19,7 @@ from distconv.ranks.statements import Statement, as_refusal
 T = TypeVar("T")
 
 EAGER_WITH_OWN_CORE = 0.05  # seconds; a rank that keeps no other from its core can afford to poll longer
+STUCK = 20.0  # seconds after NCCL has failed to start on one rank, within which it must on the others
 
 log = logging.getLogger("distconv")
 
@@ -50,8 +51,8 @@ class MpiGroup(Group):
         if seats.take_cores(taken, self.rank) >= 1:
             self._meetings.eager = EAGER_WITH_OWN_CORE
         self.transport = "nccl" if self.device.is_gpu else "mpi"
-        if self.device.is_gpu:
-            self._start_nccl()
+        if isinstance(self.device, cuda.Gpu):
+            self._start_nccl(self.device)
 
     def _default_device(self, wanted: bool) -> str:
         """GPUs if every rank can use one. A rank that has named its device does not look."""
@@ -63,18 +64,22 @@ class MpiGroup(Group):
             self._note(f"all ranks work on the CPU, because rank {rank} cannot on a GPU. {obstacle}")
         return "cpu"
 
-    def _start_nccl(self) -> None:
+    def _start_nccl(self, gpu: cuda.Gpu) -> None:
         if self.shares_gpu:
             nccl.allow_shared_gpus(self.nodes)
             self._note(
                 "ranks share a GPU, so they talk through sockets, which is slow: start one for each GPU"
             )
-        transport = nccl.NcclTransport(self._meetings, self.device)
+        transport = nccl.NcclTransport(self._meetings, gpu)
         with self.agreement("starting NCCL"):
             unique_id = transport.new_id() if self.rank == 0 else None
         unique_id = self.broadcast(unique_id)
-        with self.agreement("connecting NCCL"):
-            transport.connect(unique_id)
+        with ExitStack() as limit, self.agreement("connecting NCCL"):
+            try:
+                transport.connect(unique_id)
+            except Exception as error:  # the others may wait for this rank inside NCCL, and never hear why
+                limit.enter_context(ending.deadline(STUCK, f"on rank {self.rank}: {error}"))
+                raise
         self._nccl = transport
 
     def _note(self, text: str) -> None:

@@ -3,11 +3,13 @@
 import functools
 import importlib
 import os
-import socket
+import secrets
+import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from distconv.core.errors import Unavailable
 from distconv.devices import Device, cuda
@@ -19,6 +21,7 @@ from distconv.ranks.meetings import Meetings
 
 HIGHEST_PRIORITY = -100  # CUDA clamps it to what the GPU has
 EAGER = 0.1  # seconds for which the host watches the GPU without a nap
+WATCH = 1.0  # seconds between the watchdog's rounds
 
 
 @functools.cache
@@ -45,10 +48,19 @@ def version() -> str | None:
 
 def allow_shared_gpus(nodes: int) -> None:
     """NCCL refuses two ranks of one host on one GPU, so make each a host. Call before NCCL starts."""
-    os.environ.setdefault("NCCL_HOSTID", f"{socket.gethostname()}-{os.getpid()}")
+    os.environ["NCCL_HOSTID"] = secrets.token_hex(8)  # one that was set already may be the whole host's
     if nodes == 1:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_IB_DISABLE", "1")
+
+
+class Flight(NamedTuple):
+    """An exchange that may not have ended."""
+
+    name: str
+    started: float  # by the host's clock
+    end: Mark
+    moves: tuple[Move, ...]
 
 
 class NcclExchange(Exchange):
@@ -61,12 +73,13 @@ class NcclExchange(Exchange):
 
 
 class NcclTransport(Transport):
-    def __init__(self, meetings: Meetings, device: Device) -> None:
+    def __init__(self, meetings: Meetings, device: cuda.Gpu) -> None:
         self._meetings, self._device = meetings, device
         self._nccl = _probe()[0]
         # Once freed, an array returns to the pool of the stream that made it, which knows nothing of
         # this one. So each exchange's arrays are held until its end has passed.
-        self._in_flight: deque[tuple[Mark, Sequence[Move]]] = deque()
+        self._in_flight: deque[Flight] = deque()
+        self._closing = threading.Event()
 
     def new_id(self) -> Any:
         """What one rank makes, and all pass to `connect`."""
@@ -89,13 +102,16 @@ class NcclTransport(Transport):
                 self._comm = self._nccl.NcclCommunicator(size, unique_id, rank)
                 self._post([(p, outgoing[p]) for p in peers], [(p, incoming[p]) for p in peers])
             except self._nccl.NcclError as error:
+                if hasattr(self, "_comm"):
+                    self._comm.abort()  # left to itself it would be destroyed, which waits for the others
                 raise _not_started(error) from None
             self.finish()
+        threading.Thread(target=self._watch, name="distconv watchdog", daemon=True).start()
 
     def start(self, moves: Sequence[Move], timeline: Timeline, name: str) -> Exchange:
         device = self._device
         with device.active():
-            while self._in_flight and self._in_flight[0][0].done:
+            while self._in_flight and self._in_flight[0].end.done:
                 self._in_flight.popleft()
             self._stream.wait_event(device.mark())
             with self._stream:  # staging buffers come from this stream's pool, so they need no holding
@@ -105,7 +121,7 @@ class NcclTransport(Transport):
                 messages.unpack()
                 copy_locally(moves)
                 end = device.mark()
-        self._in_flight.append((end, tuple(moves)))
+        self._in_flight.append(Flight(name, time.monotonic(), end, tuple(moves)))
         self.bytes_sent += count_bytes(messages.sends)
         timeline.add(name, "network", start, end)
         return NcclExchange(device, end)
@@ -136,8 +152,21 @@ class NcclTransport(Transport):
             self._meetings.wait(done, lambda: "its GPU's work and exchanges", EAGER)
         self._in_flight.clear()
 
+    def _watch(self) -> None:
+        """The host may never come to `finish`: many of CUDA's calls wait for the GPU, with no timeout."""
+        while not self._closing.wait(WATCH):
+            for flight in self._in_flight.copy():
+                if time.monotonic() - flight.started > self._meetings.timeout:
+                    overdue = self._meetings.overdue(f"NCCL in {flight.name}")
+                    with ending.deadline(self._meetings.timeout, overdue):  # CUDA may be stuck altogether
+                        self._device.use()
+                        if not flight.end.done:
+                            ending.abort(overdue)
+
     def close(self) -> None:
-        with self._device.active():
+        self._closing.set()
+        overdue = self._meetings.overdue("NCCL to close")
+        with self._device.active(), ending.deadline(max(self._meetings.timeout, ending.TIDYING), overdue):
             if self._stream.done:
                 self._comm.destroy()
             else:

@@ -40,7 +40,7 @@ def take_device(name: Any, hosts: Sequence[str], rank: int) -> Device:
         local_rank = hosts[:rank].count(hosts[rank])
     device = devices.named(name, local_rank)
     if isinstance(device, cuda.Gpu):
-        device.xp.cuda.Device(device.index).use()
+        device.use()
     return device
 
 

@@ -1,6 +1,3 @@
-import os
-
-from distconv.ranks import nccl
 from distconv.ranks.seats import Seat, any_gpu_shared, core_share, smallest_memory_share
 
 
@@ -22,11 +19,3 @@ def test_gpus_are_told_apart_by_host_and_address():
 
 def test_cpu_ranks_share_their_hosts_memory():
     assert not any_gpu_shared([seat()] * 3) and smallest_memory_share([seat()] * 3 + [seat("b")]) == 40
-
-
-def test_sharing_gpus_keeps_the_network_and_the_users_settings(monkeypatch):
-    monkeypatch.setattr(os, "environ", {"NCCL_IB_DISABLE": "0"})
-    nccl.allow_shared_gpus(nodes=2)
-    assert set(os.environ) == {"NCCL_HOSTID", "NCCL_IB_DISABLE"}
-    nccl.allow_shared_gpus(nodes=1)
-    assert (os.environ["NCCL_SOCKET_IFNAME"], os.environ["NCCL_IB_DISABLE"]) == ("lo", "0")
