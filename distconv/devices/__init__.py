@@ -32,8 +32,8 @@ def named(name: Any, local_rank: int | None = None) -> Device:
 
 
 def is_on_gpu(array: Any) -> bool:
-    cupy = sys.modules.get("cupy")  # nobody holds a CuPy array without having imported CuPy
-    return cupy is not None and isinstance(array, cupy.ndarray)
+    """Nobody holds a CuPy array before CuPy is imported, which another thread may be doing just now."""
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def holder(array: Array) -> Device:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -79,6 +80,7 @@ class Gpu(Accelerator):
             architecture=10 * self.properties["major"] + self.properties["minor"],
         )
         self._kernels: dict[Program, Kernel] = {}
+        self._constants: deque[Array] = deque(maxlen=1024)  # queued kernels may read what a cache has dropped
 
     @functools.cached_property
     def _uploads(self) -> Any:
@@ -111,9 +113,10 @@ class Gpu(Accelerator):
         return self.xp.ndarray((count,), np.int32, cuda.MemoryPointer(memory, 0)), on_host
 
     def constant(self, table: NDArray[Any]) -> Array:
-        with self.active(), self._uploads:  # the current stream may be waiting for another rank
+        with self.active(), self._uploads as stream:  # the current one may be waiting for another rank
             uploaded = self.xp.asarray(table)
-        self._uploads.synchronize()
+            stream.synchronize()
+        self._constants.append(uploaded)
         return uploaded
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
@@ -164,7 +167,8 @@ class Gpu(Accelerator):
         if missing := [program for program in dict.fromkeys(programs) if program not in self._kernels]:
             with ThreadPoolExecutor() as compilers:
                 cubins = list(compilers.map(cached_cubin, missing, repeat(self.chip.architecture)))
-            self._kernels.update(zip(missing, map(self._load, missing, cubins), strict=True))
+            for program, cubin in zip(missing, cubins, strict=True):
+                self._kernels.setdefault(program, self._load(program, cubin))  # keeps another thread's
         return [self._kernels[program] for program in programs]
 
     def _load(self, program: Program, cubin: bytes) -> Kernel:

@@ -53,7 +53,9 @@ def needs_mpi() -> bool:
 def is_running() -> bool:
     """Whether MPI has started and not yet ended."""
     module = sys.modules.get("mpi4py.MPI")
-    return module is not None and module.Is_initialized() and not module.Is_finalized()
+    if module is None or not hasattr(module, "Is_finalized"):  # another thread may be importing it
+        return False
+    return module.Is_initialized() and not module.Is_finalized()
 
 
 @functools.cache

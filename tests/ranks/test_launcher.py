@@ -1,8 +1,11 @@
 import os
+import sys
+import types
 
 import pytest
 
-from distconv.ranks.launcher import HYDRA, SRUN, Launch, launch
+from distconv.devices import is_on_gpu
+from distconv.ranks.launcher import HYDRA, SRUN, Launch, is_running, launch
 from tests.launching import run_python
 
 STEP = {"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4", "SLURM_LOCALID": "1"}
@@ -25,6 +28,12 @@ WORLD = "import distconv; team = distconv.world('cpu'); "
 def test_the_launchers_claim(variables, claim, monkeypatch):
     monkeypatch.setattr(os, "environ", variables)
     assert launch() == claim
+
+
+def test_libraries_that_another_thread_is_importing_count_as_absent(monkeypatch):
+    for name in "cupy", "mpi4py.MPI":
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    assert not is_running() and not is_on_gpu([1])
 
 
 def test_a_lone_process_loads_neither_mpi_nor_cupy():
