@@ -29,4 +29,5 @@ def format_of(path: Path) -> type[ArrayFile]:
     if name.endswith(ARCHIVES):
         raise BadValue("a file that is compressed as a whole has no parts to share out; use an unpacked one")
     known = ", ".join(candidate.suffixes[0] for candidate in FORMATS)
-    raise BadValue(f"its name does not tell a known format; use a file that ends in {known}")
+    cause = f"distconv does not read or write {path.suffix} files" if path.suffix else "it has no suffix"
+    raise BadValue(f"{cause}; use a known format: {known}")
