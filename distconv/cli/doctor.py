@@ -13,7 +13,7 @@ from distconv.cli.mpiexec import become_ranks, find_mpiexec, mpi_library
 from distconv.cli.output import print_table
 from distconv.core.errors import Error
 from distconv.core.units import format_bytes, format_seconds
-from distconv.devices import CPU, Device, cuda
+from distconv.devices import CPU, Device, compiler, cuda
 from distconv.devices.cpu import usable_cores
 from distconv.ranks import launcher, nccl
 from distconv.ranks.creation import from_local
@@ -74,6 +74,8 @@ def _examine(device: Device) -> Findings:
         advice.append(f"No GPU can be used. {reason}.")
     elif reason := nccl.obstacle():
         advice.append(f"Only one GPU can be used. {reason}.")
+    if not cuda.obstacle() and (reason := compiler.obstacle()):
+        advice.append(f"The GPU is left to cuFFT, without distconv's own kernels. {reason}.")
     facts = mpi or "none", _describe(device), nccl.version() or "none"
     return Findings(socket.gethostname(), *facts, list_cores(usable_cores()), advice)
 
@@ -102,10 +104,7 @@ def _examine_idle_mpi() -> tuple[str | None, list[str]]:
 
 
 def _describe(device: Device) -> str:
-    if isinstance(device, cuda.Gpu):
-        kind = device.properties["name"].decode()
-    else:
-        kind = f"{CPU.threads} thread{'s' * (CPU.threads > 1)}"
+    kind = device.model if device.is_gpu else f"{CPU.threads} thread{'s' * (CPU.threads > 1)}"
     return f"{device.name} ({kind}, {format_bytes(device.total_bytes())})"
 
 

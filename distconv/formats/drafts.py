@@ -9,7 +9,7 @@ from pathlib import Path
 
 from distconv.core.errors import ExistingFile, FileError, MissingFile
 from distconv.core.units import format_bytes
-from distconv.formats.paths import attempt, files_in, require_file
+from distconv.formats.paths import attempt, files_in, require_file, sync
 
 STORE_MARKS = "zarr.json", ".zarray", ".zgroup"  # any other folder is never replaced
 
@@ -49,7 +49,7 @@ class Draft:
                 self.path.replace(self.target)
         self.discard()
         with suppress(OSError):  # not every file system syncs folders
-            _sync(self.target.parent)
+            sync(self.target.parent)
 
     def discard(self) -> None:
         remove(self.path)
@@ -103,7 +103,7 @@ def write_bytes(target: Path, content: bytes, overwrite: bool) -> None:
     with _drafting(target, overwrite) as draft:
         with draft.path.open("xb") as file:
             file.write(content)
-        _sync(draft.path)
+        sync(draft.path)
         draft.publish()
 
 
@@ -115,11 +115,3 @@ def _drafting(target: Path, overwrite: bool) -> Iterator[Draft]:
             yield draft
         finally:
             draft.discard()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -58,6 +58,15 @@ def look_afresh(folder: Path) -> None:
         os.scandir(folder).close()
 
 
+def sync(path: Path) -> None:
+    """Make a file's bytes, or a folder's names, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def same_file(a: Path, b: Path) -> bool:
     """Whether two paths, which need not exist yet, lead to one file."""
     try:

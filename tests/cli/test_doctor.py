@@ -3,7 +3,9 @@ import socket
 
 import pytest
 
-from distconv.cli.doctor import list_cores
+from distconv.cli.doctor import _examine, list_cores
+from distconv.devices import CPU, compiler, cuda
+from distconv.ranks import launcher, nccl
 from tests.cli.commands import assert_refused, distconv
 from tests.launching import ENVIRONMENT
 
@@ -25,6 +27,15 @@ def test_missing_libraries_come_with_remedies(tmp_path):
     assert "extra `mpich`" in done.stdout
     assert "extra `cuda12`" in done.stdout
     assert_refused(distconv("doctor", "-n", 2, **missing), "extra `mpich`")
+
+
+def test_a_gpu_without_a_compiler_is_pointed_out(monkeypatch):
+    for module, name in (cuda, "obstacle"), (nccl, "obstacle"), (nccl, "version"), (launcher, "library"):
+        monkeypatch.setattr(module, name, lambda: None)
+    monkeypatch.setattr(launcher, "needs_mpi", lambda: True)
+    monkeypatch.setattr(compiler, "obstacle", lambda: "NVRTC does not load")
+    (advice,) = _examine(CPU).advice
+    assert "cuFFT" in advice and "NVRTC does not load" in advice
 
 
 def test_unusable_device_is_refused_after_the_table():

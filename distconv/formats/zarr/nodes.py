@@ -2,13 +2,13 @@
 
 import base64
 import json
-import os
 import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distconv.core.errors import BadValue
+from distconv.formats.paths import sync
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 XARRAY_NAMES = "_ARRAY_DIMENSIONS"  # version 2 has no place of its own for them
@@ -75,9 +75,7 @@ def _write(
     folder.mkdir(exist_ok=True)
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document, indent=2))
-    for path in *(folder / name for name in documents), folder, folder.parent:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(folder / name)
+    with suppress(OSError):  # not every file system syncs folders
+        sync(folder)
+        sync(folder.parent)
