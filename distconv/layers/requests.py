@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distconv.core.boxes import Shape
-from distconv.core.choices import METHODS, STRATEGIES
+from distconv.core.choices import METHODS
 from distconv.core.errors import BadType, BadValue
 from distconv.core.sizes import checked_bytes
 from distconv.layers.shapes import Axis, Layer, Y
+from distconv.planning.requests import Options, checked_wishes, one_of
 
 LARGEST = 2**31 - 1  # stride, padding or dilation
 MOST_BYTES = 2**60
@@ -56,12 +57,9 @@ def _checked(
         raise BadValue(
             f"grad_output must have the shape of the layer's output, {expected}, not {gradient[0]}"
         )
-    if not isinstance(overlap, bool | np.bool_) and not (isinstance(overlap, str) and overlap == "auto"):
-        raise BadValue(f"overlap must be True, False or 'auto', not {overlap!r}")
-    choices = checked_method(method), _one_of("strategy", strategy, STRATEGIES)
-    return Request(
-        layer, batched, *choices, None if overlap == "auto" else bool(overlap), checked_bytes(memory)
-    )
+    wishes = checked_wishes(Options(strategy=strategy, method=method, overlap=overlap))
+    choices = wishes.method or "auto", wishes.strategy or "auto", wishes.overlap
+    return Request(layer, batched, *choices, checked_bytes(memory))
 
 
 def checked_layer(
@@ -113,14 +111,7 @@ def checked_spacing(
 
 
 def checked_method(method: Any) -> str:
-    return _one_of("method", method, METHODS)
-
-
-def _one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    allowed = ("auto", *choices)
-    if not isinstance(value, str) or value not in allowed:
-        raise BadValue(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-    return value
+    return one_of("method", method, ("auto", *METHODS))
 
 
 def _paddings(padding: Any, spans: list[int], strides: Shape) -> list[tuple[int, int]]:
