@@ -9,12 +9,13 @@ import typer
 from numpy.typing import NDArray
 
 from distconv import io
-from distconv.cli import flags, png, sky
+from distconv.cli import flags, sky
 from distconv.cli.mpiexec import become_ranks
 from distconv.cli.output import describe_ranks, print_table
 from distconv.core.units import format_seconds, format_shape
 from distconv.formats import drafts
 from distconv.formats.paths import attempt
+from distconv.formats.pictures import as_png
 from distconv.jobs.convolution import FileConvolution
 from distconv.ranks.team import group_of, world
 
@@ -78,7 +79,7 @@ def _present(reports: dict[Case, dict[str, Any]], folder: Path) -> bool:
         rows.append((title, report["strategy"], report["method"], *times, f"{error:.1e}"))
         errors.append(error)
     picture = sky.before_and_after(stars, io.load_whole(folder / BANK.result))
-    drafts.write_bytes(folder / PICTURE, png.encode(picture), overwrite=True)
+    drafts.write_bytes(folder / PICTURE, as_png(picture), overwrite=True)
 
     right = all(error < TOLERANCE for error in errors)
     print(f"A {format_shape(SHAPE)} star field, on {describe_ranks(reports[PSF])}:\n")

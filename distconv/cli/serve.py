@@ -7,7 +7,6 @@ import typer
 
 from distconv.cli import flags
 from distconv.cli.mpiexec import become_ranks
-from distconv.cli.preview import picture
 from distconv.core.errors import BadValue
 from distconv.core.sizes import checked_bytes
 from distconv.ranks.team import world
@@ -61,4 +60,4 @@ def serve(
 
     address = Address(host, port, tls_cert, tls_key)
     limits = Limits(max_body, max_result, max_queue, max_resident)
-    server.serve(world(device), root, address, limits, picture)
+    server.serve(world(device), root, address, limits)

@@ -1,27 +1,23 @@
 """Pictures of finished jobs. One is drawn when it is first asked for, on the CPU and apart from the ranks."""
 
 import functools
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 from distconv.client.protocol import Unknown
 from distconv.devices import CPU
-from distconv.formats import Key
 from distconv.formats.paths import attempt
-from distconv.ranks.group import Group, solo
+from distconv.jobs.preview import picture
+from distconv.ranks.group import solo
 from distconv.service.records import Records
 from distconv.service.root import Root
-
-Draw = Callable[[Path, Key, Path, Group], bytes]  # a PNG of a source, given its key, beside a target
 
 KEPT = 16
 CLOCK_SKEW = 2  # seconds by which a file system's times may be ahead
 
 
 class Previews:
-    def __init__(self, root: Root, records: Records, draw: Draw) -> None:
-        self._root, self._records, self._draw = root, records, draw
+    def __init__(self, root: Root, records: Records) -> None:
+        self._root, self._records = root, records
         self._painter = ThreadPoolExecutor(1, "distconv-previews")
         self._cached = functools.lru_cache(KEPT)(self._picture)
 
@@ -37,4 +33,4 @@ class Previews:
             is_newer = target.stat().st_mtime > record.ended + CLOCK_SKEW
         if is_newer:
             raise Unknown(f"the target of job {id} has been replaced: look at the job that replaced it")
-        return self._draw(source, record.request.get("key"), target, solo(CPU))
+        return picture(source, record.request.get("key"), target, solo(CPU))

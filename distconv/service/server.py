@@ -13,7 +13,7 @@ from distconv.service.computer import Computer
 from distconv.service.crew import Crew
 from distconv.service.desk import Desk
 from distconv.service.limits import Ledger, Limits
-from distconv.service.previews import Draw, Previews
+from distconv.service.previews import Previews
 from distconv.service.references import SEARCH_PATHS
 from distconv.service.root import Root
 from distconv.service.runner import Runner, Worker
@@ -22,7 +22,7 @@ from distconv.service.tokens import Token
 TICK = 1  # seconds for which rank 0 sleeps at most
 
 
-def serve(team: Team, folder: Path, address: Address, limits: Limits, draw: Draw) -> None:
+def serve(team: Team, folder: Path, address: Address, limits: Limits) -> None:
     """Collective. It returns after SIGTERM or SIGINT."""
     for name in SEARCH_PATHS:
         os.environ.pop(name, None)
@@ -43,7 +43,7 @@ def serve(team: Team, folder: Path, address: Address, limits: Limits, draw: Draw
                 raise Unavailable(f"{error}: install distconv with its extra `service`") from None
             root = Root(folder)
             token, runner = Token(root.records), Runner(root, crew, worker, computer, desk)
-            ledger, previews = Ledger(limits, computer.kernel_bytes), Previews(root, runner.records, draw)
+            ledger, previews = Ledger(limits, computer.kernel_bytes), Previews(root, runner.records)
             service = Service(group, seats, token, limits, ledger, desk, computer, runner, previews)
             front = Front(service, address)
     if team.rank:

@@ -6,7 +6,8 @@ import pytest
 import typer
 
 from distconv import cli, convolve_file, io
-from distconv.cli import convolve, preview
+from distconv.cli import convolve
+from distconv.jobs import preview
 from distconv.planning.requests import Options
 from tests.cli.commands import assert_refused, distconv
 from tests.reference import assert_close, noise, problem_of, solved

@@ -4,20 +4,21 @@ import zlib
 import numpy as np
 
 from distconv import cli
-from distconv.cli import demo, png
+from distconv.cli import demo
+from distconv.formats import pictures
 from tests.cli.commands import distconv
 
 
 def decoded(content):
     width, height = struct.unpack(">II", content[16:24])
     rows = np.frombuffer(zlib.decompress(content[content.index(b"IDAT") + 4 :]), np.uint8).reshape(height, -1)
-    assert (rows[:, 0] == png.SUB_FILTER).all()
+    assert (rows[:, 0] == pictures.SUB_FILTER).all()
     return rows[:, 1:].reshape(height, width, 3).cumsum(1, np.uint8)
 
 
 def test_picture_reads_back():
     pixels = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
-    np.testing.assert_array_equal(decoded(png.encode(pixels)), pixels)
+    np.testing.assert_array_equal(decoded(pictures.as_png(pixels)), pixels)
 
 
 def test_demo_on_two_ranks(tmp_path):

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distconv import io
-from distconv.cli import png
 from distconv.core.boxes import Box, ceil_div
 from distconv.formats import ArrayFile, Key
 from distconv.formats.metadata import Role
 from distconv.formats.paths import attempt
+from distconv.formats.pictures import as_png
 from distconv.ranks.group import Group
 
 SIDE = 768  # pixels, at most
@@ -41,7 +41,7 @@ def picture(source: Path, key: Key, target: Path, group: Group) -> bytes:
         np.pad(p, ((0, height - len(p)), (0, gap), (0, 0)), constant_values=255)
         for p, gap in ((left, GAP), (right, 0))
     )
-    return png.encode(np.hstack(list(padded)))
+    return as_png(np.hstack(list(padded)))
 
 
 def _sampled(

@@ -1,4 +1,4 @@
-"""Just enough PNG to write a picture."""
+"""Just enough PNG to write a picture, without the library that PNG arrays need."""
 
 import struct
 import zlib
@@ -6,18 +6,19 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
+from distconv.formats.png import HEADER, SIGNATURE
+
 TRUE_COLOUR = 2
 SUB_FILTER = 1  # each pixel is stored less its left neighbour
 
 
-def encode(pixels: NDArray[np.uint8]) -> bytes:
+def as_png(pixels: NDArray[np.uint8]) -> bytes:
     """A picture of shape (height, width, 3): red, green, blue."""
     height, width, _ = pixels.shape
     differences = np.diff(pixels, axis=1, prepend=np.uint8(0)).reshape(height, -1)
     rows = np.pad(differences, ((0, 0), (1, 0)), constant_values=SUB_FILTER)
     chunks = {
-        b"IHDR": struct.pack(">IIBBBBB", width, height, 8, TRUE_COLOUR, 0, 0, 0),
+        b"IHDR": HEADER.pack(width, height, 8, TRUE_COLOUR),
         b"IDAT": zlib.compress(rows.tobytes()),
         b"IEND": b"",
     }
