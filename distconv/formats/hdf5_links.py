@@ -3,10 +3,20 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from distconv.core.errors import MissingFile
+from distconv.core.errors import BadValue, MissingFile
 from distconv.formats.libraries import library
+
+SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_EXTFILE_PREFIX", "HDF5_VDS_PREFIX")  # redirect the library's search
+
+
+class Mention(NamedTuple):
+    """Another file, under the name that an HDF5 file gives it."""
+
+    name: str
+    inner: str | None  # the object in it; None if it holds raw values
+    is_pattern: bool = False  # for as many virtual parts as there are
 
 
 def followed(file: Any, name: str) -> Any:
@@ -22,21 +32,46 @@ def files_of(dataset: Any) -> Iterator[Path]:
     """Refuses a virtual dataset that lacks a part, for which the library would silently give fill values."""
     home = Path(dataset.file.filename)
     yield home
-    yield from (Path(name) for name, _, _ in dataset.external or ())
-    layout = dataset.id.get_create_plist()
-    count = layout.get_virtual_count() if dataset.is_virtual else 0
-    for name, inner in sorted(
-        {(layout.get_virtual_filename(n), layout.get_virtual_dsetname(n)) for n in range(count)}
-    ):
-        if "%" in name + inner:  # a pattern for as many parts as there are
-            continue
-        path = home if name == "." else next(filter(Path.is_file, _places(Path(name), home)), None)
-        if path is None:
-            raise _missing(name, inner)
-        with library("h5py").File(path, "r") as file:
-            if (part := followed(file, inner)) is None:
-                raise _missing(str(path), inner)
-            yield from files_of(part)
+    for name, inner, is_pattern in _mentions_of(dataset.id):
+        if inner is None:
+            yield Path(name)
+        elif not is_pattern:
+            path = home if name == "." else next(filter(Path.is_file, _places(Path(name), home)), None)
+            if path is None:
+                raise _missing(name, inner)
+            with library("h5py").File(path, "r") as file:
+                if (part := followed(file, inner)) is None:
+                    raise _missing(str(path), inner)
+                yield from files_of(part)
+
+
+def mentions_in(path: Path) -> Iterator[Mention]:
+    """Of the whole file, without opening any other."""
+    h5py = library("h5py")
+    with h5py.File(path, "r") as file:
+        names: list[bytes] = []
+        file.id.links.visit(names.append)
+        for name in names:
+            kind = file.id.links.get_info(name).type
+            if kind == h5py.h5l.TYPE_EXTERNAL:
+                other, inner = map(os.fsdecode, file.id.links.get_val(name))
+                yield Mention(other, inner)
+            elif kind == h5py.h5l.TYPE_HARD:
+                if isinstance(node := h5py.h5o.open(file.id, name), h5py.h5d.DatasetID):
+                    yield from (each for each in _mentions_of(node) if each.name != "." or not each.inner)
+            elif kind != h5py.h5l.TYPE_SOFT:
+                raise BadValue("it has a link of an unknown kind; copy the dataset to a file of its own")
+
+
+def _mentions_of(dataset_id: Any) -> Iterator[Mention]:
+    """A virtual part in the dataset's own file is said to lie in `.`."""
+    layout = dataset_id.get_create_plist()
+    for index in range(layout.get_external_count()):
+        yield Mention(os.fsdecode(layout.get_external(index)[0]), None)
+    count = layout.get_virtual_count() if layout.get_layout() == library("h5py").h5d.VIRTUAL else 0
+    parts = {(layout.get_virtual_filename(n), layout.get_virtual_dsetname(n)) for n in range(count)}
+    for name, inner in sorted(parts):
+        yield Mention(name, inner, "%" in name + inner)
 
 
 def _places(name: Path, home: Path) -> Iterator[Path]:

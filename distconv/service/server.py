@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 from distconv.core.errors import Unavailable
+from distconv.formats.hdf5_links import SEARCH_PATHS
 from distconv.jobs.rounds import STOP_SIGNALS
 from distconv.ranks.team import Team
 from distconv.service.address import Address
@@ -14,7 +15,6 @@ from distconv.service.crew import Crew
 from distconv.service.desk import Desk
 from distconv.service.limits import Ledger, Limits
 from distconv.service.previews import Previews
-from distconv.service.references import SEARCH_PATHS
 from distconv.service.root import Root
 from distconv.service.runner import Runner, Worker
 from distconv.service.tokens import Token
