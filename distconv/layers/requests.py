@@ -72,7 +72,7 @@ def checked_layer(
         raise BadValue(f"x must be (batch, channels) and {dimensions} spatial axes like the weight, not {x}")
     batch, channels, *samples = (1, *x)[-len(weight) :]
     outputs, inputs, *taps = weight
-    groups = _integer("groups", groups, 1)
+    groups = checked_groups(groups)
     if outputs % groups:
         raise BadValue(f"the weight's {outputs} output channels cannot be divided into {groups} groups")
     if channels != groups * inputs:
@@ -108,6 +108,10 @@ def checked_spacing(
     dilations = _per_axis("dilation", dilation, len(taps), 1)
     spans = [(k - 1) * d + 1 for k, d in zip(taps, dilations, strict=True)]
     return strides, _paddings(padding, spans, strides), dilations
+
+
+def checked_groups(groups: Any) -> int:
+    return _integer("groups", groups, 1)
 
 
 def checked_method(method: Any) -> str:

@@ -1,30 +1,19 @@
-"""The passes as differentiable operations: a function for eager calls, and an operator for torch.compile.
+"""The passes as differentiable operations in eager calls, which reuse their spectra."""
 
-Each pass is linear in its two sources, and its gradients are the other two passes. So one rule gives the
-derivatives of every order.
-"""
-
-from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from distconv.core.boxes import replaced
 from distconv.layers.routines import Spectra
-from distconv.layers.shapes import SOURCES, Role, Y
-from distconv.torch import bridge
-from distconv.torch.convolutions import Convolution, convolution_of
+from distconv.layers.shapes import SOURCES, Role
+from distconv.torch import bridge, derivatives, operators
+from distconv.torch.bridge import Tensors
+from distconv.torch.convolutions import Convolution
 
 KEPT_SHARE = 1 / 16  # of a device's memory, for the spectra of all layers together
-
-
-def _gradients(ctx: Any, target: Role, gradient: Tensor, run: Callable[..., Tensor]) -> list[Tensor | None]:
-    """Of x, the weight and y, which are the operation's first arguments. `run` takes them and a role."""
-    tensors = replaced(ctx.saved_tensors, target, gradient)
-    return [
-        run(*tensors, role) if role is not target and ctx.needs_input_grad[role] else None for role in Role
-    ]
 
 
 class _Kept:
@@ -67,57 +56,18 @@ class Pass(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         spectra, ctx.kept = ctx.kept.spectra if ctx.kept else {}, None
-
-        def run(x: Tensor, weight: Tensor, y: Tensor | None, target: Role) -> Tensor:
-            if torch.is_grad_enabled():
-                return Pass.apply(x, weight, y, target, ctx.convolution, spectra, True)
-            return ctx.convolution(target, (x, weight, y), spectra)
-
-        return *_gradients(ctx, ctx.target, gradients[0], run), None, None, None, None
+        return derivatives.gradients(ctx, gradients[0], partial(run, ctx.convolution, spectra))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        varied = (replaced(ctx.saved_tensors, role, tangents[role]) for role in SOURCES[ctx.target])
-        first, second = (ctx.convolution(ctx.target, tensors, {}) for tensors in varied)
-        return first + second
+        return derivatives.tangent(ctx, tangents, lambda *given: run(ctx.convolution, {}, *given))
 
 
-@torch.library.custom_op("distconv::convolution", mutates_args=())
-def operator(
-    x: Tensor,
-    weight: Tensor,
-    y: Tensor | None,
-    target: int,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    groups: int,
-    method: str,
-) -> Tensor:
-    convolution = convolution_of(x, weight, (tuple(stride), tuple(padding), tuple(dilation), groups), method)
-    return convolution(Role(target), (x, weight, y), {}).contiguous()
-
-
-@operator.register_fake
-def _result(x: Tensor, weight: Tensor, y: Tensor | None, target: int, *options: Any) -> Tensor:
-    if target != Y:
-        return x.new_empty((x, weight)[target].shape)
-    axes = zip(x.shape[2:], weight.shape[2:], *options[:3], strict=True)
-    return x.new_empty(
-        (x.shape[0], weight.shape[0], *((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes))
-    )
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, y, ctx.target, *ctx.options = inputs
-    ctx.save_for_backward(x, weight, y)
-
-
-def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    def run(x: Tensor, weight: Tensor, y: Tensor | None, target: Role) -> Tensor:
-        return operator(x, weight, y, int(target), *ctx.options)
-
-    return *_gradients(ctx, Role(ctx.target), gradient, run), None, *[None] * len(ctx.options)
-
-
-operator.register_autograd(_differentiate, setup_context=_remember)
+def run(convolution: Convolution, spectra: Spectra, target: Role, tensors: Tensors) -> Tensor:
+    """A pass, which may itself be differentiated in either direction."""
+    if operators.are_watched(tensors):
+        return operators.run((*convolution.options, convolution.method), target, tensors)
+    recording = torch.is_grad_enabled()
+    if recording or forward_ad._current_level >= 0:
+        return Pass.apply(*tensors, target, convolution, spectra, recording)
+    return convolution(target, tensors, spectra)

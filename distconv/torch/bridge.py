@@ -26,7 +26,7 @@ def run(plan: Plan, layer: Layer, target: Role, tensors: Tensors, spectra: Spect
     first, second = (tensor.detach() for role in SOURCES[target] if (tensor := tensors[role]) is not None)
     device, dtype = device_of(first.device), torch.float64 if layer.dtype.char == "d" else torch.float32
     result = first.new_empty(layer.shape(target), dtype=dtype)
-    given = first.contiguous().to(dtype), second.contiguous().to(dtype), result
+    given = *(tensor.resolve_neg().contiguous().to(dtype) for tensor in (first, second)), result
 
     def compute(arrays: Sequence[Array]) -> None:
         sources: list[Array] = [None, None, None]

@@ -41,7 +41,7 @@ class Convolution:
         computed = np.dtype("float64" if dtype == torch.float64 else "float32")
         layer = checked_layer(tuple(shapes[0]), tuple(shapes[1]), computed, *options)
         self.layer = layer._replace(coarse=dtype.itemsize == 2)
-        self.place, self._options, self._layout, self._method = place, options, layout, method
+        self.place, self.options, self._layout, self.method = place, options, layout, method
         self._own: dict[Role, bool] = {} if method == "auto" else dict.fromkeys(Role, True)
         self._plans: dict[Role, plans.Plan] = {}
 
@@ -52,7 +52,7 @@ class Convolution:
         try:
             return self._by_distconv(target, tensors, spectra)
         except (MemoryError, torch.OutOfMemoryError):
-            if self._method != "auto":
+            if self.method != "auto":
                 raise
         spectra.clear()
         self._own[target] = False
@@ -60,7 +60,7 @@ class Convolution:
 
     def is_own(self, target: Role, tensors: Tensors) -> bool:
         """Whether distconv computes this pass. With `auto`, that is measured on the first tensors."""
-        if self._method == "auto" and self.place.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if self.method == "auto" and self.place.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # nothing can be timed now, and CuPy refuses to call cuBLAS
         if target not in self._own:
             with torch.no_grad():
@@ -73,7 +73,7 @@ class Convolution:
         return {key: spectrum for key, spectrum in spectra.items() if any(key in keys for keys in reads)}
 
     def _question(self, target: Role) -> Question:
-        return Question(self.layer, target, machine_of(solo(bridge.device_of(self.place))), self._method)
+        return Question(self.layer, target, machine_of(solo(bridge.device_of(self.place))), self.method)
 
     def _plan(self, target: Role) -> plans.Plan:
         """It does not depend on which spectra were kept, so neither do the bits of a gradient."""
@@ -83,10 +83,10 @@ class Convolution:
 
     def _by_distconv(self, target: Role, tensors: Tensors, spectra: Spectra) -> Tensor:
         result = bridge.run(self._plan(target), self.layer, target, tensors, spectra)
-        return result if target is W else result.contiguous(memory_format=self._layout)
+        return result if target is W else result.to(memory_format=self._layout)
 
     def _by_torch(self, target: Role, tensors: Tensors) -> Tensor:
-        (x, weight, y), (stride, padding, dilation, groups) = tensors, self._options
+        (x, weight, y), (stride, padding, dilation, groups) = tensors, self.options
         options = stride, padding, dilation, False, [0] * len(stride), groups
         if target is Y:
             return torch.ops.aten.convolution(x, weight, None, *options)
@@ -124,10 +124,14 @@ _convolution = functools.lru_cache(maxsize=1024)(Convolution)
 
 
 def convolution_of(x: Tensor, weight: Tensor, options: Options, method: str) -> Convolution:
-    """As in PyTorch, results have their channels last if an argument has."""
-    layout = torch.contiguous_format
-    for tensor in x, weight:
-        last = None if tensor.is_contiguous() else CHANNELS_LAST.get(tensor.ndim)
-        if last is not None and tensor.is_contiguous(memory_format=last):
-            layout = last
-    return _convolution((x.shape, weight.shape), options, x.dtype, x.device, layout, method)
+    return _convolution((x.shape, weight.shape), options, x.dtype, x.device, layout_of(x, weight), method)
+
+
+def layout_of(x: Tensor, weight: Tensor) -> torch.memory_format:
+    """As in PyTorch, results have their channels last if an argument has: even a slice, or one channel."""
+    if x.ndim in CHANNELS_LAST:
+        for tensor in x, weight:
+            image, channel, row, *_, sample = tensor.stride()
+            if channel == 1 and tensor.shape[1] <= sample and 1 < row * tensor.shape[2] <= image:
+                return CHANNELS_LAST[x.ndim]
+    return torch.contiguous_format

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from distconv.core.errors import BadType, BadValue
-from distconv.layers.requests import checked_method, checked_spacing
+from distconv.core.errors import BadType, BadValue, Unavailable
+from distconv.layers.requests import checked_groups, checked_method, checked_spacing
 from distconv.layers.shapes import W, X, Y
-from distconv.torch.autograd import Pass, operator
+from distconv.torch import autograd, operators
 from distconv.torch.convolutions import convolution_of
 
 TORCH_CONVS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
@@ -77,25 +77,28 @@ def convolve(
     given = input, weight, bias, stride, padding, dilation, groups
     if checked_method(method) == "auto" and _is_left_to_torch(input, weight):
         return TORCH_CONVS[dimensions](*given)
+    if torch.jit.is_tracing():
+        raise Unavailable(f"torch.jit cannot trace method={method!r}: use method='auto', or torch.export")
     x, weight, bias = _checked_tensors(dimensions, input, weight, bias)
     stride, paddings, dilation = checked_spacing(weight.shape[2:], stride, padding, dilation)
     if any(before != after for before, after in paddings):
         x = functional.pad(x, [n for before, after in reversed(paddings) for n in (0, after - before)])
-    options = stride, tuple(before for before, _ in paddings), dilation, groups
+    options = stride, tuple(before for before, _ in paddings), dilation, checked_groups(groups)
     batch = x if x.ndim == weight.ndim else x[None]
+    tensors = batch, weight, None
 
-    if torch.compiler.is_compiling() or x.is_meta:
-        y = operator(batch, weight, None, int(Y), *options, method)
+    if torch.compiler.is_compiling() or operators.are_watched(tensors):
+        y = operators.run((*options, method), Y, tensors)
+        y = y if bias is None else y + bias.reshape(-1, *[1] * dimensions)  # vmap may map the bias alone
     else:
         convolution = convolution_of(batch, weight, options, method)
         recording = torch.is_grad_enabled()
         later = [role for role, tensor in ((X, x), (W, weight)) if recording and tensor.requires_grad]
-        own = [convolution.is_own(role, (batch, weight, None)) for role in (Y, *later)]
-        if not any(own):
+        own = [convolution.is_own(role, tensors) for role in (Y, *later)]
+        if x.is_meta or not any(own):
             return TORCH_CONVS[dimensions](*given)
-        y = Pass.apply(batch, weight, None, Y, convolution, {}, bool(later))
-    if bias is not None:
-        y = y.add_(bias.reshape(-1, *[1] * dimensions))
+        y = autograd.run(convolution, {}, Y, tensors)
+        y = y if bias is None else y.add_(bias.reshape(-1, *[1] * dimensions))
     return y if x.ndim == weight.ndim else y[0]
 
 
@@ -103,18 +106,17 @@ def _is_left_to_torch(x: Any, weight: Any) -> bool:
     """What distconv cannot do or cannot win, and where a choice by the clock would be unwelcome."""
     if not all(isinstance(tensor, Tensor) and _is_supported(tensor) for tensor in (x, weight)):
         return True
+    if torch.jit.is_tracing() or torch.are_deterministic_algorithms_enabled():
+        return True
     taps = math.prod(weight.shape[2:])
-    if torch.compiler.is_dynamo_compiling():
-        return taps < FEWEST_TAPS or torch.are_deterministic_algorithms_enabled()
-    plain = all(
-        type(tensor) in (Tensor, torch.nn.Parameter) for tensor in (x, weight)
-    )  # unlike torch.export's
-    transformed = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    return taps == 1 or not plain or transformed or torch.are_deterministic_algorithms_enabled()
+    if torch.compiler.is_dynamo_compiling():  # in some versions `is_exporting()` is always true here
+        return taps < FEWEST_TAPS or getattr(torch.compiler, "_is_exporting_flag", False)
+    return taps == 1 or operators.are_watched((x, weight))
 
 
 def _is_supported(tensor: Tensor) -> bool:
-    return tensor.dtype in DTYPES and tensor.layout == torch.strided and (tensor.is_cuda or tensor.is_cpu)
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    return tensor.dtype in DTYPES and is_dense and (tensor.is_cuda or tensor.is_cpu)
 
 
 def _checked_tensors(dimensions: int, x: Any, weight: Any, bias: Any) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -1,10 +1,11 @@
 """Conv1d, Conv2d and Conv3d, and the conversion of models."""
 
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
-from distconv.core.errors import BadType
+from distconv.core.errors import BadType, Unavailable
 from distconv.layers.requests import checked_method
 from distconv.torch.functional import convolve
 
@@ -39,12 +40,13 @@ class _Convolving(nn.Module):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = (
-                nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode),
-                0,
-            )
+            input = nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
+            padding = 0
         options = self.stride, padding, self.dilation, self.groups, self.method
         return convolve(len(self.kernel_size), input, weight, bias, *options)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise Unavailable("torch.jit cannot script a converted model: use torch.export, or torch.jit.trace")
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, method={self.method!r}"
@@ -65,6 +67,7 @@ class Conv3d(_Convolving, nn.Conv3d):
 REPLACEMENTS: dict[type, type[_Convolving]] = {nn.Conv1d: Conv1d, nn.Conv2d: Conv2d, nn.Conv3d: Conv3d}
 for _ours in REPLACEMENTS.values():
     _ours.__module__ = "distconv.torch"  # the name under which a pickled model knows them
+LAZY = nn.LazyConv1d, nn.LazyConv2d, nn.LazyConv3d
 
 
 def convert(model: Model, method: str = "auto") -> Model:
@@ -76,8 +79,19 @@ def convert(model: Model, method: str = "auto") -> Model:
         raise BadType(f"model must be a torch.nn.Module, not {type(model).__name__}")
     checked_method(method)
     for module in model.modules():
-        if type(module) in REPLACEMENTS:
-            module.__class__ = REPLACEMENTS[type(module)]
-        if isinstance(module, _Convolving):
-            module.method = method
+        _convert(module, method)
     return model
+
+
+def _convert(module: Any, method: str) -> None:
+    kind = type(module)
+    if kind in LAZY:  # its first call gives it its final class
+        module.cls_to_become = REPLACEMENTS[kind.cls_to_become]
+    elif kind in REPLACEMENTS:
+        module.__class__ = REPLACEMENTS[kind]
+    elif parametrize.is_parametrized(module) and kind.__base__ in REPLACEMENTS:
+        # PyTorch has made it a subclass, which it shares with its copies.
+        module.__class__ = type(kind.__name__, (REPLACEMENTS[kind.__base__],), dict(vars(kind)))
+    elif not isinstance(module, _Convolving):
+        return
+    module.method = method

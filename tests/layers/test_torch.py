@@ -3,14 +3,19 @@
 # ruff: noqa: E402
 import copy
 import io
+import itertools
 import weakref
+from functools import partial
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from torch.nn.utils import parametrizations, parametrize
 
 import distconv.torch
 from benchmarks import layer_sweep
@@ -187,8 +192,75 @@ def test_auto_leaves_to_torch_what_only_it_can_do():
     torch.testing.assert_close(mapped, functional.conv1d(x.real, weight.real))
 
 
-def test_an_exported_model_does_not_need_distconv():
-    exported = torch.export.export(distconv.torch.Conv1d(2, 2, 17), (torch.ones(1, 2, 20),), strict=False)
+def per_sample_gradients(conv, x, weight, bias):
+    return torch.vmap(torch.func.grad(lambda w, x: conv(x, w, bias).sin().sum()), (None, 0))(weight, x)
+
+
+def mapped_biases(conv, x, weight, bias):
+    return torch.vmap(lambda bias: conv(x, weight, bias))(torch.stack([bias, -bias]))
+
+
+def hessian(conv, x, weight, bias):
+    return torch.func.hessian(lambda weight: conv(x, weight, bias).sin().sum())(weight)
+
+
+def batched_gradients(conv, *tensors):
+    return torch.autograd.functional.jacobian(conv, tensors, vectorize=True)
+
+
+def gradient_of_a_tangent(conv, x, weight, bias):
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(conv(forward_ad.make_dual(x, x.cos()), weight, bias)).tangent
+    return torch.autograd.grad(tangent.sin().sum(), (x, weight))
+
+
+def tangent_of_a_gradient(conv, x, weight, bias):
+    with forward_ad.dual_level():
+        y = conv(forward_ad.make_dual(x, x.cos()), weight, bias)
+        return tuple(forward_ad.unpack_dual(*torch.autograd.grad(y.sin().sum(), weight)))
+
+
+def recorded_with_other_values(conv, *tensors):
+    return make_fx(lambda *given: conv(*given))(*map(torch.ones_like, tensors))(*tensors)
+
+
+def negated_lazily(conv, x, weight, bias):
+    return conv(torch._neg_view(x), weight, bias)
+
+
+@pytest.mark.parametrize("method", ["library", "auto"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        per_sample_gradients,
+        mapped_biases,
+        hessian,
+        batched_gradients,
+        gradient_of_a_tangent,
+        tangent_of_a_gradient,
+        recorded_with_other_values,
+        negated_lazily,
+    ],
+)
+def test_transforms_see_a_convolution(use, method, monkeypatch):
+    monkeypatch.setattr(convolutions.Convolution, "_wins", lambda self, target, tensors: True)
+    tensors, ours = (randn(2, 2, 6), randn(3, 2, 3), randn(3)), partial(distconv.torch.conv1d, method=method)
+    torch.testing.assert_close(use(ours, *tensors), use(functional.conv1d, *tensors))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_torchscript_gets_pytorchs_convolution_or_a_refusal():
+    module, x = distconv.torch.Conv1d(2, 2, 5), torch.randn(1, 2, 9)
+    torch.testing.assert_close(torch.jit.trace(module, -x)(x), module(x))
+    with pytest.raises(distconv.Error, match="cannot script"):
+        torch.jit.script(nn.Sequential(module))
+    with pytest.raises(distconv.Error, match="cannot trace"):
+        torch.jit.trace(distconv.torch.convert(module, "library"), x)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_model_does_not_need_distconv(strict):
+    exported = torch.export.export(distconv.torch.Conv1d(2, 2, 17), (torch.ones(1, 2, 20),), strict=strict)
     assert [node.target for node in exported.graph.nodes if node.op == "call_function"] == [
         torch.ops.aten.conv1d.default
     ]
@@ -200,6 +272,18 @@ def test_a_backward_pass_frees_the_input():
     del x
     y.sum().backward()
     assert alive() is None
+
+
+@pytest.mark.parametrize("channels, taps", [(1, 3), (4, 3), (4, 1)])
+def test_a_result_has_pytorchs_memory_format(channels, taps):
+    def laid_out(*shape):
+        plain, wide = randn(*shape, dtype=torch.float32), randn(shape[0], 9, *shape[2:], dtype=torch.float32)
+        last = torch.channels_last
+        return plain, plain.to(memory_format=last), wide.to(memory_format=last)[:, : shape[1]]
+
+    for x, weight in itertools.product(laid_out(2, channels, 7, 6), laid_out(4, 1, taps, taps)):
+        ours = distconv.torch.conv2d(x, weight, groups=channels, method="library")
+        assert ours.stride() == functional.conv2d(x, weight, groups=channels).stride()
 
 
 def test_layouts_checkpoints_and_meta_tensors():
@@ -231,6 +315,31 @@ def test_convert_keeps_parameters_hooks_and_subclasses():
     assert len(calls) == 1 and "method='library'" in repr(model)
 
 
+def test_convert_takes_parametrized_and_lazy_modules():
+    theirs = parametrizations.weight_norm(nn.Conv1d(2, 2, 5))
+    model = distconv.torch.convert(nn.Sequential(copy.deepcopy(theirs), nn.LazyConv1d(3, 4)), "library")
+    x = torch.randn(1, 2, 9)
+    torch.testing.assert_close(model[0](x), theirs(x))
+    assert model(x).shape == (1, 3, 2) and model[0].state_dict().keys() == theirs.state_dict().keys()
+    parametrize.remove_parametrizations(model[0], "weight")
+    assert [(type(module), module.method) for module in model] == [(distconv.torch.Conv1d, "library")] * 2
+    assert not isinstance(theirs, distconv.torch.Conv1d)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_module_takes_pytorchs_state_and_padding(mode):
+    for padding, batch in itertools.product(["same", "valid", (1, 2)], [(), (2,), (0,)]):
+        options = {"padding": padding, "padding_mode": mode, "groups": 2, "dtype": torch.float64}
+        theirs, ours = (
+            nn.Conv2d(2, 4, 4, **options),
+            distconv.torch.Conv2d(2, 4, 4, **options, method="library"),
+        )
+        ours.load_state_dict(theirs.state_dict())
+        x = randn(*batch, 2, 6, 7)
+        torch.testing.assert_close(passes(ours, x), passes(theirs, x))
+
+
 def test_a_pickled_module_names_only_what_is_public():
     torch.save(distconv.torch.Conv2d(1, 2, 3, method="direct"), stored := io.BytesIO())
     assert b"distconv.torch\nConv2d" in stored.getvalue()
@@ -248,6 +357,11 @@ def test_a_pickled_module_names_only_what_is_public():
         ({"input": [1.0]}, "must be a tensor"),
         ({"bias": torch.ones(3)}, "bias must have"),
         ({"groups": 3}, "groups"),
+        ({"groups": [1]}, "groups must be an integer"),
+        (
+            {"input": torch.ones(2, 2, 9, device="meta"), "weight": torch.ones(4, 3, 5, device="meta")},
+            "channels",
+        ),
     ],
 )
 def test_refusals(changes, words):

@@ -1,0 +1,32 @@
+"""Each pass is linear in its two sources, and its gradients are the other two passes.
+
+So two rules give the derivatives of every order. They serve operations whose first arguments are x, the
+weight and y, and whose context has saved those and the `target`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from distconv.core.boxes import replaced
+from distconv.layers.shapes import SOURCES, Role
+from distconv.torch.bridge import Tensors
+
+Run = Callable[[Role, Tensors], Tensor]
+
+
+def gradients(ctx: Any, gradient: Tensor, run: Run) -> tuple[Tensor | None, ...]:
+    """One for each of the operation's arguments."""
+    tensors = replaced(ctx.saved_tensors, ctx.target, gradient)
+    return tuple(
+        run(Role(role), tensors) if is_needed and role != ctx.target else None
+        for role, is_needed in enumerate(ctx.needs_input_grad)
+    )
+
+
+def tangent(ctx: Any, tangents: Sequence[Tensor], run: Run) -> Tensor:
+    first, second = (
+        run(ctx.target, replaced(ctx.saved_tensors, role, tangents[role])) for role in SOURCES[ctx.target]
+    )
+    return first + second

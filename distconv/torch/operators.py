@@ -1,0 +1,97 @@
+"""A pass as one of PyTorch's operators, for whatever records or transforms a program."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from distconv.layers.shapes import Role, Y
+from distconv.torch import derivatives
+from distconv.torch.bridge import Tensors
+from distconv.torch.convolutions import convolution_of, layout_of
+
+PLAIN = Tensor, torch.nn.Parameter
+
+
+def are_watched(tensors: Tensors) -> bool:
+    """Whether they may have no memory of their own, or work on their memory would go unseen."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return True
+    return not all(t is None or (type(t) in PLAIN and torch._C._has_storage(t)) for t in tensors)
+
+
+def run(options: Sequence[Any], target: Role, tensors: Tensors) -> Tensor:
+    """`options` are the stride, padding, dilation, groups and method."""
+    if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
+        return _operator(*tensors, int(target), *options)
+    return _Transformed.apply(*tensors, target, SimpleNamespace(options=options))  # or it takes them apart
+
+
+@torch.library.custom_op("distconv::convolution", mutates_args=())
+def _operator(
+    x: Tensor,
+    weight: Tensor,
+    y: Tensor | None,
+    target: int,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    method: str,
+) -> Tensor:
+    convolution = convolution_of(x, weight, (tuple(stride), tuple(padding), tuple(dilation), groups), method)
+    return convolution(Role(target), (x, weight, y), {}).contiguous(memory_format=layout_of(x, weight))
+
+
+@_operator.register_fake
+def _result(x: Tensor, weight: Tensor, y: Tensor | None, target: int, *options: Any) -> Tensor:
+    axes = zip(x.shape[2:], weight.shape[2:], *options[:3], strict=True)
+    outputs = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+    shape = (x.shape[0], weight.shape[0], *outputs) if target == Y else (x, weight)[target].shape
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout_of(x, weight))
+
+
+def _mapped(info: Any, axes: Sequence[Any], *given: Any) -> tuple[Tensor, int]:
+    def member(index: int) -> list[Any]:
+        pairs = zip(given, axes, strict=True)
+        return [each.select(axis, index) if isinstance(axis, int) else each for each, axis in pairs]
+
+    return torch.stack([_operator(*member(index)) for index in range(info.batch_size)]), 0
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, y, target, *options = inputs
+    ctx.target, ctx.run = Role(target), partial(run, options)
+    ctx.save_for_backward(x, weight, y)
+
+
+def _differentiate(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    return derivatives.gradients(ctx, gradients[0], ctx.run)
+
+
+_operator.register_autograd(_differentiate, setup_context=_remember)
+_operator.register_vmap(_mapped)
+
+
+class _Transformed(torch.autograd.Function):
+    """torch.func cannot use the derivatives of an operator."""
+
+    generate_vmap_rule = True
+    backward = staticmethod(_differentiate)
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor, y: Tensor | None, target: Role, boxed: Any) -> Tensor:
+        return _operator(x, weight, y, int(target), *boxed.options)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        *tensors, target, boxed = inputs
+        _remember(ctx, (*tensors, target, *boxed.options), output)
+        ctx.save_for_forward(*tensors)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return derivatives.tangent(ctx, tangents, ctx.run)
