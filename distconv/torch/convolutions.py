@@ -1,8 +1,10 @@
 """One layer at one size: its three passes on tensors, and who computes each."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,9 +25,17 @@ from distconv.torch.bridge import Tensors
 LEAD, OVERHEAD = 1.1, 30e-6  # by which factor and seconds distconv must win
 DOUBT = 1.5  # how far off its prediction may be: a pass that is sure to lose is not compiled
 TRIALS, QUEUED = 3, 3
+LONG_TRIAL = 0.05  # seconds after which no more trials are begun
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 Options = tuple[Shape, Shape, Shape, int]  # stride, padding, dilation and groups
+
+
+class Pace(NamedTuple):
+    """Of a pass that distconv has won."""
+
+    ours: float  # seconds for each that the planner predicts
+    theirs: float  # seconds for each product of a direct sum
 
 
 class Convolution:
@@ -44,6 +54,8 @@ class Convolution:
         self.place, self.options, self._layout, self.method = place, options, layout, method
         self._own: dict[Role, bool] = {} if method == "auto" else dict.fromkeys(Role, True)
         self._plans: dict[Role, plans.Plan] = {}
+        octaves = tuple((length - 1).bit_length() for length in shapes[0])
+        self._paces = _paces_of(octaves, shapes[1], options, dtype, place, layout)
 
     def __call__(self, target: Role, tensors: Tensors, spectra: Spectra) -> Tensor:
         """The target's own tensor, if there is one, only gives PyTorch its shape."""
@@ -59,7 +71,7 @@ class Convolution:
         return self._by_torch(target, tensors)
 
     def is_own(self, target: Role, tensors: Tensors) -> bool:
-        """Whether distconv computes this pass. With `auto`, that is measured on the first tensors."""
+        """Whether distconv computes this pass. With `auto`, the first tensors of about this size decide."""
         if self.method == "auto" and self.place.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # nothing can be timed now, and CuPy refuses to call cuBLAS
         if target not in self._own:
@@ -97,27 +109,54 @@ class Convolution:
         if self.layer.is_empty:
             return False
         try:
-            predicted = planner.estimates(self._question(target))[0].seconds
-            if target is not Y and tensors[Y] is None:  # any numbers will do for the gradient
-                tensors = *tensors[:Y], self._by_torch(Y, tensors)
-            theirs = self._seconds(lambda: self._by_torch(target, tensors))
-            if predicted / DOUBT + OVERHEAD > theirs:
+            if target not in self._paces:
+                self._paces[target] = self._race(target, tensors)
+            if (pace := self._paces[target]) is None:
                 return False
-            return LEAD * self._seconds(lambda: self._by_distconv(target, tensors, {})) + OVERHEAD < theirs
+            return _is_ahead(pace.ours * self._predicted(target), pace.theirs * self._products)
         except (Error, torch.OutOfMemoryError):  # no CuPy, or no room
+            self._paces.setdefault(target, None)
             return False
+
+    def _race(self, target: Role, tensors: Tensors) -> Pace | None:
+        """None if distconv loses."""
+        predicted = self._predicted(target)
+        if target is not Y and tensors[Y] is None:  # any numbers will do for the gradient
+            tensors = *tensors[:Y], self._by_torch(Y, tensors)
+        theirs = self._seconds(lambda: self._by_torch(target, tensors))
+        if predicted / DOUBT + OVERHEAD > theirs:
+            return None
+        ours = self._seconds(lambda: self._by_distconv(target, tensors, {}))
+        return Pace(ours / predicted, theirs / self._products) if _is_ahead(ours, theirs) else None
+
+    def _predicted(self, target: Role) -> float:
+        return planner.estimates(self._question(target))[0].seconds
+
+    @property
+    def _products(self) -> int:
+        return math.prod(self.layer.shape(Y)) * math.prod(self.layer.shape(W)[1:])
 
     def _seconds(self, call: Callable[[], object]) -> float:
         """The best of a few, after one that compiles and tunes."""
-        gpu, times = self.place.type == "cuda", []
-        for count in (1, *[QUEUED if gpu else 1] * TRIALS):
-            began = time.perf_counter()
+        gpu, times = self.place.type == "cuda", list[float]()
+        while len(times) <= TRIALS and sum(times[1:]) < LONG_TRIAL:
+            began, count = time.perf_counter(), QUEUED if gpu and times else 1
             for _ in range(count):
                 call()
             if gpu:
                 torch.cuda.current_stream(self.place).synchronize()
             times.append((time.perf_counter() - began) / count)
         return min(times[1:])
+
+
+def _is_ahead(ours: float, theirs: float) -> bool:
+    return LEAD * ours + OVERHEAD < theirs
+
+
+@functools.lru_cache(maxsize=1024)
+def _paces_of(*kind: object) -> dict[Role, Pace | None]:
+    """Sizes up to the same powers of two share their races: every batch may have a size of its own."""
+    return {}
 
 
 _convolution = functools.lru_cache(maxsize=1024)(Convolution)

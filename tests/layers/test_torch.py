@@ -36,6 +36,7 @@ own_code = pytest.mark.parametrize(
 def seeded():
     torch.manual_seed(0)
     convolutions._convolution.cache_clear()
+    convolutions._paces_of.cache_clear()
 
 
 def randn(*shape, device="cpu", dtype=torch.float64):
@@ -171,6 +172,20 @@ def test_auto_measures_without_a_trace(device, monkeypatch):
     )
     torch.testing.assert_close(passes(distconv.torch.conv2d, *tensors), passes(functional.conv2d, *tensors))
     assert torch.equal(state, torch.get_rng_state()) and tensors[0].grad is None
+
+
+@pytest.mark.parametrize("ours, used", [(0.1, 3), (2, 0)])
+def test_auto_times_sizes_that_are_alike_once(ours, used, monkeypatch):
+    run, seen, times = bridge.run, [], [ours, 1, ours, 1]
+    monkeypatch.setattr(bridge, "run", lambda *given: seen.append(None) or run(*given))
+    monkeypatch.setattr(convolutions.Convolution, "_seconds", lambda self, call: times.pop())
+    weight = randn(4, 3, 5).detach()
+    for length in 100, 128, 90:
+        x = randn(2, 3, length).detach()
+        torch.testing.assert_close(distconv.torch.conv1d(x, weight), functional.conv1d(x, weight))
+    assert (len(times), len(seen)) == (2, used)
+    distconv.torch.conv1d(randn(2, 3, 129).detach(), weight)
+    assert not times
 
 
 @pytest.mark.gpu
