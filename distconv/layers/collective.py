@@ -13,6 +13,7 @@ from distconv.layers.requests import Request, checked_request
 from distconv.layers.shapes import PASS_NAMES, SOURCES, Role, W, Y
 from distconv.layers.sharing import Layouts, Proposal, Share
 from distconv.planning.assembly import machine_of
+from distconv.planning.operands import checksum
 from distconv.ranks.sharded import ShardedArray
 from distconv.ranks.team import Team, group_of
 
@@ -75,11 +76,15 @@ def _terms(request: Request, layouts: Layouts, blocks: list[Array]) -> dict[str,
     geometry = {name: [getattr(a, name) for a in layer.axes] for name in ("stride", "padding", "dilation")}
     wishes = {name: getattr(request, name) for name in ("method", "strategy", "overlap", "memory")}
     terms = geometry | terms | wishes | {"groups": layer.groups, "the dtype": layer.dtype.name}
-    if layouts[W] is None and blocks[W] is not None:  # summed on the device: a copy would outlast the pass
-        terms["the values of weight"] = (
-            f"checksum {int(blocks[W].reshape(-1).view('uint32').sum(dtype='uint64')):x}"
-        )
+    if layouts[W] is None and blocks[W] is not None and blocks[W].size:
+        terms["the values of weight"] = _checksum(blocks[W])
     return terms
+
+
+def _checksum(weight: Array) -> str | None:
+    """Of the sums of rows and columns, which depend on the order. A copy off a GPU would outlast a pass."""
+    bits = weight.reshape(len(weight), -1).view("uint32")
+    return checksum(holder(bits).xp.concatenate([bits.sum(axis, "uint32") for axis in (0, 1)]))
 
 
 @functools.lru_cache(maxsize=256)

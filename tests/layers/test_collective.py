@@ -122,6 +122,8 @@ def test_refusals_reach_every_rank_and_leave_the_team_usable():
         refused |= {
             "disagree about padding": lambda: layers.conv(x, w, padding=team.rank),
             "values of weight": lambda: layers.conv(x, w + team.rank),
+            "the values of": lambda: layers.conv(x, w[..., ::-1] if team.rank else w),
+            "about the values": lambda: layers.conv(x, w[::-1] if team.rank else w),
             "needs spectra": lambda: layers.conv(x, w, strategy="transpose", method="direct"),
         }
     for words, call in refused.items():
