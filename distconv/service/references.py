@@ -44,7 +44,8 @@ def _of_hdf5(path: Path) -> Iterator[Reference]:
 
 
 def _of_tiff(path: Path) -> Iterator[Reference]:
-    """The companions of OME-TIFF, and those of Micro-Manager's two formats."""
+    """The companions of OME-TIFF, those of Micro-Manager's two formats, and GDAL's mask."""
+    yield from (Reference(Path(f"{path}{suffix}")) for suffix in (".msk", ".MSK"))
     tifffile, folder = library("tifffile"), Path(os.path.realpath(path)).parent
     with tifffile.TiffFile(path) as file:
         names = _ome_names(file.ome_metadata) if file.is_ome else set()

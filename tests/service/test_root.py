@@ -177,6 +177,15 @@ def test_micro_managers_companions(root, tmp_path, monkeypatch):
             root.readable("a_MMStack.tif")
 
 
+@pytest.mark.parametrize("suffix", ["msk", "MSK"])
+def test_gdals_mask(root, tmp_path, suffix):
+    tifffile.imwrite(root.path / "x.tif", SMALL)
+    root.readable("x.tif")
+    (root.path / f"x.tif.{suffix}").symlink_to(tmp_path / "outside.tif")
+    with pytest.raises(PermissionError):
+        root.readable("x.tif")
+
+
 def test_the_records_are_private(tmp_path):
     with pytest.raises(FileNotFoundError, match="make it first"):
         Root(tmp_path / "absent")
