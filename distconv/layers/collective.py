@@ -84,7 +84,7 @@ def _terms(request: Request, layouts: Layouts, blocks: list[Array]) -> dict[str,
 def _checksum(weight: Array) -> str | None:
     """Of the sums of rows and columns, which depend on the order. A copy off a GPU would outlast a pass."""
     bits = weight.reshape(len(weight), -1).view("uint32")
-    return checksum(holder(bits).xp.concatenate([bits.sum(axis, "uint32") for axis in (0, 1)]))
+    return checksum(holder(bits).xp.concatenate([bits.sum(axis, "uint64") for axis in (0, 1)]))
 
 
 @functools.lru_cache(maxsize=256)
