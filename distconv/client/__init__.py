@@ -19,7 +19,7 @@ Path = str | os.PathLike[str]
 
 
 class Client:
-    """A server at `url`. The token is `token`, else $DISTCONV_TOKEN. Threads may share a client.
+    """A server at `url`. The token is `token`, else $DISTCONV_TOKEN. Threads and forks may share one.
 
     A refusal raises what the library's own call would raise.
     """
@@ -33,9 +33,11 @@ class Client:
         """Keep a kernel or a bank on the ranks until the server stops. It replaces one of that name."""
         self._connection.ask("PUT", _place("kernels", name), arrays=[as_numbers("h", h)])
 
-    def convolve(self, x: ArrayLike, h: ArrayLike | str, mode: str = "full", **options: Any) -> NDArray:
+    def convolve(
+        self, x: ArrayLike, h: ArrayLike | str, mode: str = "full", axes: Any = None, **options: Any
+    ) -> NDArray:
         """As `distconv.convolve`. `h` may be the name of a kernel that was added."""
-        return self._compute("convolve", x, h, mode=mode, **options)[0]
+        return self._compute("convolve", x, h, mode=mode, axes=axes, **options)[0]
 
     def correlate(self, x: ArrayLike, h: ArrayLike | str, mode: str = "full", **options: Any) -> NDArray:
         """As `distconv.correlate`. `h` may be the name of a kernel that was added."""

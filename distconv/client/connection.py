@@ -10,7 +10,15 @@ from typing import Any
 from numpy.lib.format import read_array
 from numpy.typing import NDArray
 
-from distconv.client.protocol import NPY, TOKEN_VARIABLE, Unauthorized, Unreachable, encoded, error_of
+from distconv.client.protocol import (
+    NPY,
+    TOKEN_VARIABLE,
+    Unauthorized,
+    Unreachable,
+    check_size,
+    encoded,
+    error_of,
+)
 from distconv.core.errors import BadValue, Error, Unavailable
 
 try:
@@ -19,6 +27,7 @@ except ImportError as error:
     raise Unavailable(f"the client needs httpx ({error}): pip install httpx") from None
 
 PATIENCE = httpx.Timeout(None, connect=10)  # a request may stand in a queue
+LARGE_BODY = 1 << 26  # bytes, beyond which the limit is asked for: a refusal is read only after the upload
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -28,12 +37,18 @@ class Connection:
         if not (isinstance(token, str) and token.strip() and token.isascii() and token.strip().isprintable()):
             raise Unauthorized(f"pass the server's token as token=, or set ${TOKEN_VARIABLE}")
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self._headers = {"Authorization": f"Bearer {token.strip()}"}
+        self._is_local = address.host in LOOPBACK
+        self._connect()
+
+    def _connect(self) -> None:
         self._http = httpx.Client(
             base_url=f"{self.url}/v1/",
-            headers={"Authorization": f"Bearer {token.strip()}"},
+            headers=self._headers,
             timeout=PATIENCE,
-            transport=httpx.HTTPTransport() if address.host in LOOPBACK else None,  # passes by any proxy
+            transport=httpx.HTTPTransport() if self._is_local else None,  # passes by any proxy
         )
+        self._pid = os.getpid()
         weakref.finalize(self, self._http.close)
 
     def ask(self, method: str, place: str, arrays: Sequence[NDArray] = (), **request: Any) -> Any:
@@ -50,8 +65,12 @@ class Connection:
 
     @contextmanager
     def _answer(self, method: str, place: str, arrays: Sequence[NDArray], **request: Any) -> Iterator[Any]:
+        if self._pid != os.getpid():  # forked processes would read each other's answers from one socket
+            self._connect()
         if arrays:
             length, pieces = encoded(arrays)
+            if length > LARGE_BODY:
+                check_size("body", length, self.ask("GET", "health")["limits"]["body"])
             request |= {"content": pieces, "headers": {"Content-Type": NPY, "Content-Length": str(length)}}
         try:
             with self._http.stream(method, place, **request) as response:

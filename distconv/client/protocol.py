@@ -1,4 +1,4 @@
-"""What the service and its client must agree on: errors, and arrays as .npy bytes."""
+"""What the service and its client must agree on: errors, sizes, and arrays as .npy bytes."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -90,6 +90,14 @@ def error_of(complaint: Complaint) -> Error:
     """A later server may have kinds that this client does not know."""
     kind, _ = KINDS.get(complaint["error"], KINDS["refused"])
     return kind(complaint["message"])
+
+
+def check_size(part: str, count: int, most: int) -> None:
+    """Of a request's "body" or "result"."""
+    if count > most:
+        raise TooLarge(
+            f"the {part} has {count:,} bytes, and the limit is {most:,} (--max-{part}): submit a job on files"
+        )
 
 
 def encoded(arrays: Sequence[NDArray]) -> tuple[int, Iterator[bytes]]:

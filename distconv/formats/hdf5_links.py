@@ -28,8 +28,10 @@ def followed(file: Any, name: str) -> Any:
     return node
 
 
-def files_of(dataset: Any) -> Iterator[Path]:
+def files_of(dataset: Any, wholes: tuple[Any, ...] = ()) -> Iterator[Path]:
     """Refuses a virtual dataset that lacks a part, for which the library would silently give fill values."""
+    if dataset in wholes:
+        raise BadValue("a virtual dataset in it is a part of itself; copy its values to a plain dataset")
     home = Path(dataset.file.filename)
     yield home
     for name, inner, is_pattern in _mentions_of(dataset.id):
@@ -42,7 +44,7 @@ def files_of(dataset: Any) -> Iterator[Path]:
             with library("h5py").File(path, "r") as file:
                 if (part := followed(file, inner)) is None:
                     raise _missing(str(path), inner)
-                yield from files_of(part)
+                yield from files_of(part, (*wholes, dataset))
 
 
 def mentions_in(path: Path) -> Iterator[Mention]:

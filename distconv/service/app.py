@@ -47,7 +47,8 @@ def status_page(service: TheService) -> Response:
     """For a browser, which gives the token as the password of any user."""
     records = service.runner.records
     shown = {record.number: record for record in (*records.unfinished(), *records.latest(page.MOST_JOBS))}
-    jobs = [service.runner.current(shown[number]) for number in sorted(shown, reverse=True)]
+    ordered = sorted(shown.values(), key=lambda record: (record.state != "running", -record.number))
+    jobs = list(map(service.runner.current, ordered))
     return HTMLResponse(page.render(health(service), service.computer.kernels, jobs), headers=page.HEADERS)
 
 

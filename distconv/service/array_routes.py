@@ -4,11 +4,14 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from numpy.typing import NDArray
 
-from distconv.client.protocol import NPY
+from distconv.client.protocol import NPY, check_size
 from distconv.core.errors import BadValue
+from distconv.devices import CPU
 from distconv.formats import Info
+from distconv.planning.operands import check_finite
 from distconv.service.bodies import Arrays, Body
 from distconv.service.calls import Call
 from distconv.service.schemas import BankOptions, CallOptions, Kernel
@@ -59,7 +62,7 @@ async def _compute(
     h = await body.array("the kernel", is_last=False) if h is None else h
     given = tuple((defaults | options.given()).items())
     call = Call(await body.header("x"), Info(h.shape, h.dtype), is_bank, given)
-    service.limits.check("result", size := call.result_bytes())
+    check_size("result", size := call.result_bytes(), service.limits.result)
     service.ledger.hold(ticket, size)
     x, computer = await body.values(), service.computer
     aside = partial(computer.compute_aside, call, x, h, weights) if computer.may_step_aside(call) else None
@@ -82,15 +85,24 @@ async def add_kernel(name: Name, request: Request, service: TheService) -> Kerne
     service.computer.check_vacancy(name)
     service.ledger.hold(request.scope["ticket"], body.left)
     h = await body.array("the kernel")
-    await service.desk.ask(partial(service.computer.add, name, h))
+    if not h.size:
+        raise BadValue(f"the kernel is empty, of shape {h.shape}: give it at least one tap")
+    await run_in_threadpool(check_finite, h, CPU)
+    service.computer.add(name, h)
+    await _tidy(service)
     return _described(name, h)
 
 
 @router.delete("/kernels/{name}", status_code=204)
 async def delete_kernel(name: Name, service: TheService) -> None:
     """Jobs that were submitted with it keep their copies."""
-    service.computer.kernel(name)
-    await service.desk.ask(partial(service.computer.remove, name))
+    service.computer.remove(name)
+    await _tidy(service)
+
+
+async def _tidy(service: Service) -> None:
+    """Unless a job keeps the ranks: they tidy after it too."""
+    await service.desk.ask(service.computer.tidy, instead=lambda: None)
 
 
 def _described(name: str, h: NDArray) -> Kernel:

@@ -37,6 +37,8 @@ class Computer:
         crew.enrol(self)
         self._crew, self._group = crew, crew.group
         self.kernels: dict[str, NDArray] = {}  # replaced and never changed, so that any thread may look
+        self._used: dict[str, NDArray] = {}  # what their names meant to the plans and the copies
+        self._copies: dict[str, NDArray] = {}  # of those that shared calls have used
         room = int(PLAN_SHARE * crew.group.device_bytes)
         self._shared, self._alone = Plans(room), Plans(room)
         self.is_quiet = True  # no job runs, which would spoil a plan's timings
@@ -59,16 +61,26 @@ class Computer:
             raise TooLarge(f"{MOST_KERNELS:,} kernels are resident, which is the limit: delete some")
 
     def add(self, name: str, h: NDArray) -> None:
+        """From the event loop, as is `remove`: neither waits for a job."""
         self.check_vacancy(name)
-        self._crew.everywhere(self._replace, name, Info(h.shape, h.dtype), h=h)
+        self.kernels = self.kernels | {name: h}
 
     def remove(self, name: str) -> None:
         self.kernel(name)
-        self._crew.everywhere(self._replace, name, None)
+        self.kernels = {other: h for other, h in self.kernels.items() if other != name}
+
+    def tidy(self) -> None:
+        """Drop the plans and copies of kernels that have been replaced or removed."""
+        for name in [name for name, h in self._used.items() if self.kernels.get(name) is not h]:
+            self._crew.everywhere(self._forget, name)
 
     def compute(self, call: Call, name: str | None, x: NDArray, h: NDArray, weights: Any) -> list[NDArray]:
         """`h` is what `name` meant when the request came."""
-        name = name if name and self.kernels.get(name) is h else None
+        self.tidy()
+        if name and self.kernels.get(name) is h:
+            self._used[name] = h
+        else:
+            name = None
         shared, size = forecast(call, self._group)
         task = Task(call, name, weights, size, self.is_quiet)
         try:
@@ -93,9 +105,9 @@ class Computer:
         self.calls["aside"] += 1
         return maps
 
-    def _replace(self, name: str, info: Info | None, h: NDArray | None = None) -> None:
-        others = {other: taps for other, taps in self.kernels.items() if other != name}
-        self.kernels = others | {name: self._copied(info, h)} if info else others
+    def _forget(self, name: str) -> None:
+        for kernels in self._used, self._copies:
+            kernels.pop(name, None)
         self._shared.drop(name)
         self._alone.drop(name)
 
@@ -104,7 +116,9 @@ class Computer:
         self._alone.clear()
 
     def _share(self, task: Task, x: NDArray | None = None, h: NDArray | None = None) -> list[Any]:
-        h = self.kernels[task.kernel] if task.kernel else self._copied(task.call.h, h)
+        h = self._copies[task.kernel] if task.kernel in self._copies else self._copied(task.call.h, h)
+        if task.kernel:
+            self._copies[task.kernel] = h
         return [y.gather() for y in self._apply(self._shared, task, scatter(x, team=self._crew.team), h)]
 
     def _apply(self, plans: Plans, task: Task, x: Any, h: NDArray) -> list[Any]:
@@ -122,4 +136,4 @@ class Computer:
         shape = (copy.size,)
         way = route(all_on(0, shape, group.size), all_on(None, shape, group.size), group.rank)
         group.exchange_on_host([(way, None if h is None else h.reshape(shape), copy.reshape(shape))]).wait()
-        return copy
+        return copy if h is None else h

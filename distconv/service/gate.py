@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from distconv.client.protocol import KINDS, Overdue, TooLarge, Unauthorized, complaint_of
+from distconv.client.protocol import KINDS, Overdue, TooLarge, Unauthorized, check_size, complaint_of
 from distconv.core.errors import BadValue, Error
 from distconv.service.limits import LONGEST_JSON
 from distconv.service.metrics import Metrics
@@ -78,7 +78,7 @@ class Gate:
             raise BadValue("a body must say how long it is: send it with Content-Length, not in chunks")
         length = int(headers.get("content-length", 0))
         if scope["path"] != JSON_ROUTE:
-            self._service.limits.check("body", length)
+            check_size("body", length, self._service.limits.body)
         elif length > LONGEST_JSON:
             raise TooLarge(f"a job may be described in {LONGEST_JSON:,} bytes, not {length:,}: shorten it")
 

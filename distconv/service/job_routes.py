@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from distconv.service.records import Record
-from distconv.service.schemas import Job, JobRequest
+from distconv.service.schemas import Job, JobRequest, Paging
 from distconv.service.state import Service, TheService
 
 CANCELLING, GLANCE = 5, 0.02  # seconds for which a cancellation is awaited, and between looks
@@ -24,13 +24,10 @@ def submit_job(job: JobRequest, service: TheService) -> Job:
 
 
 @router.get("")
-def list_jobs(
-    service: TheService,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-) -> list[Job]:
+def list_jobs(paging: Annotated[Paging, Query()], service: TheService) -> list[Job]:
     """The latest first."""
-    return [_described(service, record) for record in service.runner.records.latest(limit, offset)]
+    records = service.runner.records.latest(paging.limit, paging.offset)
+    return [_described(service, record) for record in records]
 
 
 @router.get("/{id}")

@@ -18,13 +18,6 @@ class Limits:
     queue: int  # requests with arrays at a time, and likewise jobs that wait
     resident: int  # bytes of all kernels, bodies and results together
 
-    def check(self, limit: str, count: int) -> None:
-        if count > (most := getattr(self, limit)):
-            raise TooLarge(
-                f"the {limit} has {count:,} bytes, and the limit is {most:,} (--max-{limit}): "
-                "submit a job on files"
-            )
-
 
 class Ledger:
     """The requests that are being received, computed or answered. Only the event loop changes it."""

@@ -3,12 +3,12 @@
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import distconv
 from distconv import io
 from distconv.client.protocol import Unknown, complaint_of
 from distconv.core.errors import Error, FileError
@@ -16,8 +16,11 @@ from distconv.core.sizes import checked_bytes
 from distconv.formats.drafts import remove
 from distconv.formats.named import is_named
 from distconv.jobs import budgets
+from distconv.jobs.convolution import convolve_file
+from distconv.jobs.deconvolution import deconvolve_file
 from distconv.jobs.journal import Journal
-from distconv.jobs.orders import Progress
+from distconv.jobs.matching import match_template_file
+from distconv.planning.banks import Progress
 from distconv.service.calls import as_keywords
 from distconv.service.computer import Computer
 from distconv.service.crew import Crew
@@ -25,7 +28,11 @@ from distconv.service.desk import Desk
 from distconv.service.records import Record, Records
 from distconv.service.root import Root, drafts_of
 
-FUNCTIONS = {"convolve": "convolve_file", "deconvolve": "deconvolve_file", "match": "match_template_file"}
+FUNCTIONS: dict[str, Callable[..., dict[str, Any]]] = {
+    "convolve": convolve_file,
+    "deconvolve": deconvolve_file,
+    "match": match_template_file,
+}
 MOST_DEATHS = 3  # a job that brings the server down must not do so for ever
 SAVE_EVERY = 2  # seconds between records of progress
 
@@ -48,7 +55,7 @@ class Worker:
         crew = self._crew
         if memory := checked_bytes(options.get("memory")):
             options = options | {"memory": min(memory, budgets.budget(None, crew.group).host)}
-        function = getattr(distconv, FUNCTIONS[kind])
+        function = FUNCTIONS[kind]
         return function(*files, **options, team=crew.team, progress=progress or (lambda *_: crew.follow()))
 
 

@@ -100,6 +100,13 @@ class JobRequest(_Options):
         return self
 
 
+class Paging(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, lt=2**31)
+
+
 class Refusal(BaseModel):
     error: str = Field(examples=list(KINDS))
     message: str

@@ -54,6 +54,7 @@ def serve(team: Team, folder: Path, address: Address, limits: Limits) -> None:
     print(f"the token is in {token.place}\nlistening on {front.url}", flush=True)
     while not desk.is_closing:
         desk.serve(patience=0 if runner.run_next() else TICK)
+        computer.tidy()
         crew.reassure()
     front.close()
     while front.is_alive():

@@ -47,7 +47,7 @@ def test_options_arrive(client, strategy):
     )
     assert y.dtype == np.float64
     assert_close(y, ndimage.correlate(SMALL.astype(float), TAPS.astype(float), mode="wrap"))
-    rows = client.convolve(SMALL, TAPS[:1], axes=1, overlap=False, strategy=strategy)
+    rows = client.convolve(SMALL, TAPS[:1], "full", 1, overlap=False, strategy=strategy)
     assert_close(rows, expected(SMALL, TAPS[:1], "full", axes=1))
 
 
@@ -79,6 +79,12 @@ def test_a_kernel_can_be_deleted(server, client):
     assert server.http.delete("/v1/kernels/%2E%2E").status_code == 204
     with pytest.raises(distconv.Error, match="no kernel called"):
         client.convolve(SMALL, "..")
+
+
+@pytest.mark.parametrize("h, reason", [([], "is empty"), ([1, np.inf], "an infinity")])
+def test_a_kernel_that_no_call_could_use_is_not_kept(client, h, reason):
+    with pytest.raises(ValueError, match=reason):
+        client.add_kernel("useless", h)
 
 
 def test_old_plans_make_room(server, client):

@@ -1,5 +1,6 @@
 """The client's own part."""
 
+import numpy as np
 import pytest
 
 import distconv
@@ -16,6 +17,30 @@ print(distconv.Client({server.url!r}).convolve([1, 2, 3], [1, 1]).round())
 """
     done = run_python("-c", script, DISTCONV_TOKEN=TOKEN, HTTP_PROXY=server.url)
     assert done.stdout == "[1. 3. 5. 3.]\n", done.stderr
+
+
+def test_forked_processes_get_their_own_answers(server):
+    script = f"""
+import multiprocessing, distconv
+client = distconv.Client({server.url!r})
+client.add_kernel("one", [1])
+def ask(number):
+    return all(client.convolve([number], "one").round() == number for _ in range(5))
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    print(all(pool.map_async(ask, range(9), 1).get(30)), ask(9))
+"""
+    done = run_python("-c", script, DISTCONV_TOKEN=TOKEN)
+    assert done.stdout == "True True\n", done.stderr
+
+
+def test_a_large_body_that_would_be_refused_is_not_sent(server, client):
+    def refusals():
+        return [line for line in server.http.get("/metrics").text.splitlines() if 'status="413"' in line]
+
+    before = refusals()
+    with pytest.raises(MemoryError, match="--max-body"):
+        client.convolve(np.zeros(1 << 27, "u1"), [1])
+    assert refusals() == before
 
 
 def test_a_wrong_token_is_not_shown(server, monkeypatch):

@@ -119,6 +119,7 @@ def test_all_refusals_have_one_form(server):
     }
     for status, answer in answers.items():
         assert (answer.status_code, answer.json().keys()) == (status, {"error", "message"})
+    assert "no option 'state'" in server.http.get("/v1/jobs?state=done").json()["message"]
     for order in {"source": "\ud800.npy"}, {"\ud800": 1}, {"cval": float("nan")}, {"source": "a\0.npy"}:
         text = json.dumps({"source": "x.npy", "kernel": "box:3", "target": "y.npy"} | order)
         assert server.http.post("/v1/jobs", content=text, headers=as_json).status_code == 400

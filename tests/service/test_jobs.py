@@ -108,14 +108,19 @@ def test_requests_do_not_wait_for_a_job(client, here):
 
 
 def test_short_requests_pass_a_job_in_one_piece(server, client, here, source):
+    client.add_kernel("replaced meanwhile", -TAPS)
+    client.convolve(SMALL, "replaced meanwhile", "same", strategy="halo")
     (here / "brake").touch()
     job = client.submit(source, TAPS, here / "y.npy", strategy="transpose")
     until((here / "halted").exists)
-    assert_close(client.convolve(SMALL, TAPS, "same"), expected(SMALL))
+    client.add_kernel("replaced meanwhile", TAPS)
+    assert_close(client.convolve(SMALL, "replaced meanwhile", "same"), expected(SMALL))
+    later = client.submit(here / "y.npy", [[2]], here / "z.npy")
     assert job.status()["state"] == "running" and server.metric('distconv_calls_total{on="aside"}') > 0
     (here / "brake").unlink()
-    job.wait(60)
-    assert_close(np.load(here / "y.npy"), expected(SMALL))
+    later.wait(60)
+    assert_close(np.load(here / "z.npy"), 2 * expected(SMALL))
+    assert_close(client.convolve(SMALL, "replaced meanwhile", "same", strategy="halo"), expected(SMALL))
 
 
 def test_a_job_in_one_piece_is_cancelled_at_its_end(server, client, here, source):

@@ -50,6 +50,7 @@ def test_in_a_browser(server, client, here, browser):
     done = client.submit(here / f"{HOSTILE}.npy", HOSTILE, here / "y.npy")
     failed = client.submit(here / f"absent {HOSTILE}.npy", "box:3", here / "z.npy")
     running = crawling(client, here)
+    client.submit(here / "y.npy", TAPS, here / "later.npy").cancel()
 
     stranger = browser.new_page(http_credentials={"username": "", "password": "wrong"})
     assert stranger.goto(server.url).status == 401
@@ -57,6 +58,7 @@ def test_in_a_browser(server, client, here, browser):
     page.goto(server.url)
     rows = {job: page.locator("#jobs tr", has_text=job.id) for job in (done, failed, running)}
     assert page.locator("#ranks tr").count() == 1 + 2
+    assert running.id in page.locator("#jobs tr").nth(1).inner_text()
     assert HOSTILE in page.locator("#kernels").inner_text()
     assert [rows[job].inner_text().count(HOSTILE) for job in (done, failed)] == [2, 2]
     assert page.title() == "distconv" and page.locator("img[src=x]").count() == 0

@@ -193,3 +193,12 @@ def test_the_records_are_private(tmp_path):
     (tmp_path / ".distconv").chmod(0o755)
     with pytest.raises(distconv.Error, match="chmod 700"):
         Root(tmp_path)
+
+
+def test_a_dataset_that_is_a_part_of_itself(client, here):
+    layout = h5py.VirtualLayout((3,), "f4")
+    layout[:] = h5py.VirtualSource(".", "data", (3,))
+    with h5py.File(here / "x.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    with pytest.raises(ValueError, match="part of itself"):
+        client.submit(here / "x.h5", [1], here / "y.npy").wait(60)
