@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distconv.core.errors import BadType, BadValue
+from distconv.core.masks import with_its_mask
 
 
 def as_numbers(name: str, value: Any) -> NDArray:
     """Masked entries become NaN, as they count in the library."""
     try:
-        array = np.asanyarray(value)
+        array = with_its_mask(value)
     except (TypeError, ValueError, RuntimeError) as error:
         kind = BadValue if isinstance(error, ValueError) else BadType
         raise kind(f"{name} cannot be made a NumPy array: {error}") from None

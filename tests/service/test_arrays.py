@@ -54,6 +54,7 @@ def test_options_arrive(client, strategy):
 def test_values_that_json_lacks_arrive(client):
     x = np.ma.masked_array(SMALL, SMALL > 2.5)
     assert_close(client.convolve(x, TAPS, cval=np.nan), distconv.convolve(x, TAPS, cval=np.nan))
+    assert_close(client.convolve(list(x), TAPS), distconv.convolve(x, TAPS))
     x = SMALL.astype("c8")
     assert_close(client.convolve(x, TAPS, cval=2 + 3j), distconv.convolve(x, TAPS, cval=2 + 3j))
     assert client.convolve(2.0, 3) == 6
