@@ -26,9 +26,7 @@ def picture(source: Path, key: Key, target: Path, group: Group) -> bytes:
     with group.agreement("--preview"), io.opened(source, key) as before, io.opened(target) as after:
         ndim, roles = len(before.info.shape), [axis.role for axis in before.axes]
         plane = [a - ndim for a in before.spatial_axes[-2:] or [ndim - 1]]
-        colours = [
-            a - ndim for a, role in enumerate(roles) if role is Role.COLOUR and before.info.shape[a] >= 3
-        ]
+        colours = [a - ndim for a, role in enumerate(roles) if role is Role.COLOUR]
         step = ceil_div(max(file.info.shape[a] for file in (before, after) for a in plane), SIDE)
         with attempt("read", source):
             shares = [_sampled(before, plane, colours, ndim, step, group)]
@@ -49,6 +47,7 @@ def _sampled(
 ) -> NDArray:
     """Every `step`th sample of this rank's chunks, and zeros for the others', as (rows, columns, colours)."""
     shape = file.info.shape
+    colours = [a for a in colours if shape[a] >= 3]  # a kernel in colour leaves fewer
     wanted = [range(n // 2, n // 2 + 1) if a >= len(shape) - ndim else range(1) for a, n in enumerate(shape)]
     units = list(file.chunks)
     for a in plane:
