@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import distconv
 from tests.service.serving import SMALL, TAPS, TOKEN, crawling
 
 HOSTILE = """<img src=x onerror="document.title='pwned'">&amp;"""
@@ -25,6 +26,13 @@ def test_a_preview_shows_the_source_beside_the_result(server, client, here):
     pixels = np.asarray(Image.open(io.BytesIO(done.content)), float)[..., 0]
     assert np.corrcoef(pixels[:, :50].ravel(), SMALL.ravel())[0, 1] > 0.99
     assert np.corrcoef(pixels[:, -50:].ravel(), SMALL.ravel())[0, 1] < -0.99
+
+
+def test_a_preview_of_a_match_in_colour(server, client, here):
+    distconv.save(here / "x.png", x := np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype="u1"))
+    job = client.submit(here / "x.png", x[:5, :6], here / "y.npy", "match")
+    job.wait(60)
+    assert server.http.get(f"/v1/jobs/{job.id}/preview").content.startswith(b"\x89PNG")
 
 
 def test_a_replaced_target_has_no_preview(server, client, here):
