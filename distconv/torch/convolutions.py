@@ -22,7 +22,7 @@ from distconv.ranks.group import solo
 from distconv.torch import bridge
 from distconv.torch.bridge import Tensors
 
-LEAD, OVERHEAD = 1.1, 30e-6  # by which factor and seconds distconv must win
+LEAD, OVERHEAD = 1.1, 150e-6  # by which factor and seconds distconv must win: autograd in Python is not timed
 DOUBT = 1.5  # how far off its prediction may be: a pass that is sure to lose is not compiled
 TRIALS, QUEUED = 3, 3
 LONG_TRIAL = 0.05  # seconds after which no more trials are begun
