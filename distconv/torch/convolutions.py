@@ -1,8 +1,10 @@
 """One layer at one size: its three passes on tensors, and who computes each."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +22,20 @@ from distconv.ranks.group import solo
 from distconv.torch import bridge
 from distconv.torch.bridge import Tensors
 
-LEAD, OVERHEAD = 1.1, 30e-6  # by which factor and seconds distconv must win
+LEAD, OVERHEAD = 1.1, 150e-6  # by which factor and seconds distconv must win: autograd in Python is not timed
 DOUBT = 1.5  # how far off its prediction may be: a pass that is sure to lose is not compiled
 TRIALS, QUEUED = 3, 3
+LONG_TRIAL = 0.05  # seconds after which no more trials are begun
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 Options = tuple[Shape, Shape, Shape, int]  # stride, padding, dilation and groups
+
+
+class Pace(NamedTuple):
+    """Of a pass that distconv has won."""
+
+    ours: float  # seconds for each that the planner predicts
+    theirs: float  # seconds for each product of a direct sum
 
 
 class Convolution:
@@ -41,9 +51,11 @@ class Convolution:
         computed = np.dtype("float64" if dtype == torch.float64 else "float32")
         layer = checked_layer(tuple(shapes[0]), tuple(shapes[1]), computed, *options)
         self.layer = layer._replace(coarse=dtype.itemsize == 2)
-        self.place, self._options, self._layout, self._method = place, options, layout, method
+        self.place, self.options, self._layout, self.method = place, options, layout, method
         self._own: dict[Role, bool] = {} if method == "auto" else dict.fromkeys(Role, True)
         self._plans: dict[Role, plans.Plan] = {}
+        octaves = tuple((length - 1).bit_length() for length in shapes[0])
+        self._paces = _paces_of(octaves, shapes[1], options, dtype, place, layout)
 
     def __call__(self, target: Role, tensors: Tensors, spectra: Spectra) -> Tensor:
         """The target's own tensor, if there is one, only gives PyTorch its shape."""
@@ -52,15 +64,15 @@ class Convolution:
         try:
             return self._by_distconv(target, tensors, spectra)
         except (MemoryError, torch.OutOfMemoryError):
-            if self._method != "auto":
+            if self.method != "auto":
                 raise
         spectra.clear()
         self._own[target] = False
         return self._by_torch(target, tensors)
 
     def is_own(self, target: Role, tensors: Tensors) -> bool:
-        """Whether distconv computes this pass. With `auto`, that is measured on the first tensors."""
-        if self._method == "auto" and self.place.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        """Whether distconv computes this pass. With `auto`, the first tensors of about this size decide."""
+        if self.method == "auto" and self.place.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # nothing can be timed now, and CuPy refuses to call cuBLAS
         if target not in self._own:
             with torch.no_grad():
@@ -73,7 +85,7 @@ class Convolution:
         return {key: spectrum for key, spectrum in spectra.items() if any(key in keys for keys in reads)}
 
     def _question(self, target: Role) -> Question:
-        return Question(self.layer, target, machine_of(solo(bridge.device_of(self.place))), self._method)
+        return Question(self.layer, target, machine_of(solo(bridge.device_of(self.place))), self.method)
 
     def _plan(self, target: Role) -> plans.Plan:
         """It does not depend on which spectra were kept, so neither do the bits of a gradient."""
@@ -83,10 +95,10 @@ class Convolution:
 
     def _by_distconv(self, target: Role, tensors: Tensors, spectra: Spectra) -> Tensor:
         result = bridge.run(self._plan(target), self.layer, target, tensors, spectra)
-        return result if target is W else result.contiguous(memory_format=self._layout)
+        return result if target is W else result.to(memory_format=self._layout)
 
     def _by_torch(self, target: Role, tensors: Tensors) -> Tensor:
-        (x, weight, y), (stride, padding, dilation, groups) = tensors, self._options
+        (x, weight, y), (stride, padding, dilation, groups) = tensors, self.options
         options = stride, padding, dilation, False, [0] * len(stride), groups
         if target is Y:
             return torch.ops.aten.convolution(x, weight, None, *options)
@@ -97,21 +109,38 @@ class Convolution:
         if self.layer.is_empty:
             return False
         try:
-            predicted = planner.estimates(self._question(target))[0].seconds
-            if target is not Y and tensors[Y] is None:  # any numbers will do for the gradient
-                tensors = *tensors[:Y], self._by_torch(Y, tensors)
-            theirs = self._seconds(lambda: self._by_torch(target, tensors))
-            if predicted / DOUBT + OVERHEAD > theirs:
+            if target not in self._paces:
+                self._paces[target] = self._race(target, tensors)
+            if (pace := self._paces[target]) is None:
                 return False
-            return LEAD * self._seconds(lambda: self._by_distconv(target, tensors, {})) + OVERHEAD < theirs
+            return _is_ahead(pace.ours * self._predicted(target), pace.theirs * self._products)
         except (Error, torch.OutOfMemoryError):  # no CuPy, or no room
+            self._paces.setdefault(target, None)
             return False
+
+    def _race(self, target: Role, tensors: Tensors) -> Pace | None:
+        """None if distconv loses."""
+        predicted = self._predicted(target)
+        if target is not Y and tensors[Y] is None:  # any numbers will do for the gradient
+            tensors = *tensors[:Y], self._by_torch(Y, tensors)
+        theirs = self._seconds(lambda: self._by_torch(target, tensors))
+        if predicted / DOUBT + OVERHEAD > theirs:
+            return None
+        ours = self._seconds(lambda: self._by_distconv(target, tensors, {}))
+        return Pace(ours / predicted, theirs / self._products) if _is_ahead(ours, theirs) else None
+
+    def _predicted(self, target: Role) -> float:
+        return planner.estimates(self._question(target))[0].seconds
+
+    @property
+    def _products(self) -> int:
+        return math.prod(self.layer.shape(Y)) * math.prod(self.layer.shape(W)[1:])
 
     def _seconds(self, call: Callable[[], object]) -> float:
         """The best of a few, after one that compiles and tunes."""
-        gpu, times = self.place.type == "cuda", []
-        for count in (1, *[QUEUED if gpu else 1] * TRIALS):
-            began = time.perf_counter()
+        gpu, times = self.place.type == "cuda", list[float]()
+        while len(times) <= TRIALS and sum(times[1:]) < LONG_TRIAL:
+            began, count = time.perf_counter(), QUEUED if gpu and times else 1
             for _ in range(count):
                 call()
             if gpu:
@@ -120,14 +149,28 @@ class Convolution:
         return min(times[1:])
 
 
+def _is_ahead(ours: float, theirs: float) -> bool:
+    return LEAD * ours + OVERHEAD < theirs
+
+
+@functools.lru_cache(maxsize=1024)
+def _paces_of(*kind: object) -> dict[Role, Pace | None]:
+    """Sizes up to the same powers of two share their races: every batch may have a size of its own."""
+    return {}
+
+
 _convolution = functools.lru_cache(maxsize=1024)(Convolution)
 
 
 def convolution_of(x: Tensor, weight: Tensor, options: Options, method: str) -> Convolution:
-    """As in PyTorch, results have their channels last if an argument has."""
-    layout = torch.contiguous_format
-    for tensor in x, weight:
-        last = None if tensor.is_contiguous() else CHANNELS_LAST.get(tensor.ndim)
-        if last is not None and tensor.is_contiguous(memory_format=last):
-            layout = last
-    return _convolution((x.shape, weight.shape), options, x.dtype, x.device, layout, method)
+    return _convolution((x.shape, weight.shape), options, x.dtype, x.device, layout_of(x, weight), method)
+
+
+def layout_of(x: Tensor, weight: Tensor) -> torch.memory_format:
+    """As in PyTorch, results have their channels last if an argument has: even a slice, or one channel."""
+    if x.ndim in CHANNELS_LAST:
+        for tensor in x, weight:
+            image, channel, row, *_, sample = tensor.stride()
+            if channel == 1 and tensor.shape[1] <= sample and 1 < row * tensor.shape[2] <= image:
+                return CHANNELS_LAST[x.ndim]
+    return torch.contiguous_format

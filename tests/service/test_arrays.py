@@ -47,13 +47,14 @@ def test_options_arrive(client, strategy):
     )
     assert y.dtype == np.float64
     assert_close(y, ndimage.correlate(SMALL.astype(float), TAPS.astype(float), mode="wrap"))
-    rows = client.convolve(SMALL, TAPS[:1], axes=1, overlap=False, strategy=strategy)
+    rows = client.convolve(SMALL, TAPS[:1], "full", 1, overlap=False, strategy=strategy)
     assert_close(rows, expected(SMALL, TAPS[:1], "full", axes=1))
 
 
 def test_values_that_json_lacks_arrive(client):
     x = np.ma.masked_array(SMALL, SMALL > 2.5)
     assert_close(client.convolve(x, TAPS, cval=np.nan), distconv.convolve(x, TAPS, cval=np.nan))
+    assert_close(client.convolve(list(x), TAPS), distconv.convolve(x, TAPS))
     x = SMALL.astype("c8")
     assert_close(client.convolve(x, TAPS, cval=2 + 3j), distconv.convolve(x, TAPS, cval=2 + 3j))
     assert client.convolve(2.0, 3) == 6
@@ -79,6 +80,12 @@ def test_a_kernel_can_be_deleted(server, client):
     assert server.http.delete("/v1/kernels/%2E%2E").status_code == 204
     with pytest.raises(distconv.Error, match="no kernel called"):
         client.convolve(SMALL, "..")
+
+
+@pytest.mark.parametrize("h, reason", [([], "is empty"), ([1, np.inf], "an infinity")])
+def test_a_kernel_that_no_call_could_use_is_not_kept(client, h, reason):
+    with pytest.raises(ValueError, match=reason):
+        client.add_kernel("useless", h)
 
 
 def test_old_plans_make_room(server, client):
