@@ -16,6 +16,7 @@ from distconv.devices import CPU
 from tests.reference import PADDING, noise
 
 DTYPES = ("float32", "float32", "float64", "complex64", "complex128")
+GEOMETRY = ("mode", "axes", "correlate", "boundary", "center")
 
 
 def examples(count):
@@ -37,29 +38,62 @@ class Case(NamedTuple):
         return (distconv.correlate if options.pop("correlate") else distconv.convolve)(x, h, **options)
 
     def expected(self):
+        """Each filter's result, before any reduction or rounding."""
+        options = {name: self.options[name] for name in (*GEOMETRY, "cval") if name in self.options}
+        policy = {"zero": zeroed, "interpolate": interpolated}.get(self.options.get("nan"), expected)
         if self.bank:
-            return np.stack([expected(self.x, h, **self.options) for h in self.h])
-        return expected(self.x, self.h, **self.options)
+            return np.stack([policy(self.x, h, **options) for h in self.h])
+        return policy(self.x, self.h, **options)
+
+    @property
+    def dtype(self):
+        """Of the result, unless that is a magnitude or a reduction."""
+        natural = (np.float64 if a.dtype.kind in "biu" else a.dtype for a in (self.x, self.h))
+        return np.dtype(self.options.get("dtype") or np.result_type(*natural, np.float32))
+
+    @property
+    def bound(self):
+        """The interface's, on the RMS error. A constant boundary counts as a part of x."""
+        working = self.dtype if self.dtype.kind in "fc" else self._replace(options={}).dtype
+        size = max(rms(self.x[np.isfinite(self.x)]), abs(np.nan_to_num(self.options["cval"])))
+        taps = math.prod(self.h.shape[a + self.bank] for a in self.options["axes"])
+        return (2e-6 if working.char in "fF" else 1e-13) * size * rms(self.h) * math.sqrt(taps)
 
     def __repr__(self):
         operands = (f"{a.dtype}{list(a.shape)}" for a in (self.x, self.h))
         return f"{'bank' * self.bank}({', '.join(operands)}, {self.options})"
 
 
-def random_case(rng, spoiled=False, longest=(200, 30, 9)):
-    """Any mode, boundary, centre and broadcasting. A `spoiled` x holds NaNs and infinities."""
+class Outline(NamedTuple):
+    """The part of a case that decides most about the kernels that a GPU must compile."""
+
+    shape: list
+    taps: list
+    axes: list
+    mode: str
+    dtype: str
+    bank: bool
+
+
+def random_outline(rng, longest=(200, 30, 9), widest=(60, 30, 20)):
+    """The limits are on x and h, by the number of axes."""
     ndim, mode = rng.choice([2, 1, 2, 3]), rng.choice(["same", "full", "valid"])
     axes = rng.sample(range(ndim), rng.choice([ndim, rng.randint(1, ndim)]))
     shape = [rng.randint(1, longest[ndim - 1]) for _ in range(ndim)]
     taps = []
     for a, n in enumerate(shape):
         if a in axes:
-            taps.append(rng.randint(1, n if mode == "valid" else rng.choice([5, 5, min(3 * n, 60 // ndim)])))
+            most = n if mode == "valid" else rng.choice([5, 5, min(3 * n, widest[ndim - 1])])
+            taps.append(rng.randint(1, most))
         else:
             shape[a], k = rng.choice([(n, 1), (n, n), (1, min(n, 5))])
             taps.append(k)
+    return Outline(shape, taps, axes, mode, rng.choice(DTYPES), rng.choice([False, False, True]))
 
-    dtype, bank = rng.choice(DTYPES), rng.choice([False, False, True])
+
+def random_case(rng, spoiled=False, outline=None, **limits):
+    """Any mode, boundary, centre and broadcasting. A `spoiled` x holds NaNs and infinities."""
+    shape, taps, axes, mode, dtype, bank = outline or random_outline(rng, **limits)
     x = noise(shape, dtype)
     h = noise([rng.randint(1, 5)] * bank + taps, rng.choice([dtype, "float32"]), seed=1)
     for _ in range(rng.randint(1, 3) * spoiled):
@@ -100,17 +134,42 @@ def expected(x, h, mode="full", axes=None, correlate=False, boundary="constant",
     return y
 
 
-def assert_right(case, got):
-    """The dtype, the NaNs, and an error within the interface's bound, with slack for few outputs."""
-    got = got.gather(None) if isinstance(got, distconv.ShardedArray) else CPU.asarray(got)
-    want = case.expected()
-    assert (got.shape, got.dtype) == (want.shape, np.result_type(case.x, case.h)), case
+def zeroed(x, h, cval=0, **options):
+    """The definition of nan="zero"."""
+    return expected(np.where(np.isfinite(x), x, 0), h, cval=np.nan_to_num(cval), **options)
+
+
+def interpolated(x, h, cval=0, **options):
+    """The definition of nan="interpolate"."""
+    sums = h.astype(np.result_type(h, "f8")).sum(tuple(options.get("axes") or range(h.ndim)), keepdims=True)
+    weights = expected(np.isfinite(x) * 1.0, h, cval=1 - np.isnan(cval), **options) / sums
+    with np.errstate(all="ignore"):
+        return np.where(abs(weights) < 1e-8, np.nan, zeroed(x, h, cval, **options) / weights)
+
+
+def rms(values):
+    return np.linalg.norm(values.astype("complex128")) / math.sqrt(max(values.size, 1))
+
+
+def whole(array):
+    return array.gather(None) if isinstance(array, distconv.ShardedArray) else CPU.asarray(array)
+
+
+def assert_within(bound, got, want):
+    """Equal shapes and NaNs. Returns the share of `bound` that the RMS error takes, rounding aside."""
+    assert got.shape == want.shape, f"the shape is {got.shape}, not {want.shape}"
     known = ~np.isnan(want)
-    assert np.array_equal(np.isfinite(got), known), case
-    assert np.isnan(got[~known]).all(), case
-    taps = math.prod(case.h.shape[a + case.bank] for a in case.options["axes"])
-    bound = 2e-6 if got.real.dtype == np.float32 else 1e-13
-    assert np.linalg.norm((got - want)[known]) <= 4 * bound * math.sqrt(taps * known.sum()), case
+    assert np.isfinite(got[known]).all() and np.isnan(got[~known]).all(), "the NaNs are not where they belong"
+    rounding = 0.5 if got.dtype.kind in "iu" else np.finfo(got.dtype).eps / 2 * abs(want)
+    error = rms(np.maximum(abs(got - want) - rounding, 0)[known])
+    assert error <= bound, f"the error is {error:.3g}, and the bound {bound:.3g}"
+    return error and error / bound
+
+
+def assert_right(case, got):
+    """The dtype, the NaNs, and an error within the interface's bound."""
+    assert got.dtype == case.dtype, f"the dtype is {got.dtype}, not {case.dtype}"
+    return assert_within(case.bound, whole(got), case.expected())
 
 
 def random_grid(rng, ndim, ranks):

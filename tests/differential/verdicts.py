@@ -1,0 +1,110 @@
+"""Runs a problem, and judges what comes of it."""
+
+import contextlib
+import math
+import os
+import zlib
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from distconv.core.errors import BadValue, Unavailable
+from distconv.planning import assembly, spares, tuning
+from distconv.ranks.team import group_of
+from tests.cases import assert_right, assert_within, rms
+from tests.differential.routes import computed
+
+REDUCED = {
+    "sum": lambda each: each.sum(0),
+    "mean": lambda each: each.mean(0),
+    "var": lambda each: each.var(0),
+    "energy": lambda each: (abs(each) ** 2).sum(0),
+    "max": lambda each: each.max(0),
+}
+
+
+class Verdict(NamedTuple):
+    share: float  # of the error bound
+    reached: set  # the kinds of work that were done
+
+
+def check(problem, team):
+    """Collective. Only rank 0 judges the values, and raises `AssertionError` if they are wrong."""
+    case, group = problem.case, group_of(team)
+    try:
+        with _steered(problem.way) as reached:
+            got = computed(problem, team)
+    except Unavailable:
+        if case.options["method"] == "auto":
+            raise
+        freed = case._replace(options=case.options | {"method": "auto"})
+        share, reached = check(problem._replace(case=freed), team)
+        return Verdict(share, reached | {"auto, after the method was refused"})
+    except BadValue as refusal:
+        if not _is_due(refusal, case):
+            raise
+        return Verdict(0, {"a refusal of NaNs"})
+    checksums = group.allgather(zlib.crc32(got.tobytes()))
+    if team.rank:
+        return Verdict(0, reached)
+    assert len(set(checksums)) == 1, "the ranks' results differ"
+    assert case.options["nan"] != "raise" or np.isfinite(case.x).all(), "nan='raise' did not"
+    judge = _assert_reduced if "reduce" in case.options else assert_right
+    return Verdict(judge(case, got), reached | {f"route: {problem.route}"})
+
+
+def _is_due(refusal, case):
+    outside = np.isnan(case.options["cval"])
+    if "nan='raise'" in str(refusal):
+        return case.options["nan"] == "raise" and (outside or not np.isfinite(case.x).all())
+    if "not all finite" in str(refusal):  # the call that goes first has no NaN that the checked one lacks
+        return case.dtype.kind == "i" and np.isnan(case.expected()).any()
+    return False
+
+
+def _assert_reduced(case, got):
+    """The filters' errors add up as noise does, and a square's grows with its root."""
+    name, each = case.options["reduce"], case.expected()
+    each = abs(each) if case.options["magnitude"] else each
+    bound = case.bound * math.sqrt(len(each))
+    if name == "argmax":  # ties may fall either way
+        chosen = np.take_along_axis(each, got.real.astype(int)[None], 0)[0]  # a file has the `dtype` given
+        return assert_within(bound, chosen, each.max(0))
+    if name in ("var", "energy"):
+        bound *= 2 * rms(each[~np.isnan(each)]) + bound
+    assert got.real.dtype == np.finfo(case.dtype).dtype, f"the dtype is {got.dtype}"
+    return assert_within(bound, got, REDUCED[name](each))
+
+
+@contextlib.contextmanager
+def _steered(way):
+    """Inside, the planner's ranking starts at `way`, as measuring might make it. Gives what is built."""
+    shortlist, allocate, reached = tuning.shortlist, assembly.allocate, set()
+
+    def rotated(question, kept):
+        found = shortlist(question, kept)
+        first = way % len(found.ranked)
+        return found._replace(ranked=found.ranked[first:] + found.ranked[:first])
+
+    def noted(problem, choices, group, placement):
+        built = allocate(problem, choices, group, placement)
+        reached.add(_kind_of_work(problem, choices, group.size))
+        return built
+
+    spares.clear()
+    with (
+        mock.patch.dict(os.environ, DISTCONV_TUNE="0"),
+        mock.patch.object(tuning, "shortlist", rotated),
+        mock.patch.object(assembly, "allocate", noted),
+    ):
+        yield reached
+    spares.clear()
+
+
+def _kind_of_work(problem, choices, ranks):
+    outputs = (problem.y_shape[a] for a in problem.convolved)
+    several = any(n > length for n, length in zip(outputs, choices.lengths, strict=False))
+    shape = "tiles" if choices.pivot is None else "passes"
+    strategy = f"{choices.strategy}{' with overlap' * choices.overlap}, " * (ranks > 1)
+    return f"{strategy}{choices.method}: {shape}{', several along an axis' * several}"
