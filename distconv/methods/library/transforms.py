@@ -5,7 +5,7 @@ import numpy as np
 from distconv.core.boxes import Index, Shape
 from distconv.core.problems import Axis
 from distconv.core.segments import Segments, is_periodic, segments
-from distconv.devices import Array, Device
+from distconv.devices import Array, Device, address
 from distconv.methods.slices import CPU_SLICE_BYTES
 from distconv.methods.windows import Window
 
@@ -55,7 +55,7 @@ class Transform:
 
     def forward(self, samples: Array, kernel: bool = False) -> Array:
         """A new array, with half of the last axis if the samples are real."""
-        if self._gpu and (not samples.flags.c_contiguous or samples.data.ptr % 16):
+        if self._gpu and (not samples.flags.c_contiguous or address(samples) % 16):
             samples = samples.copy()  # cuFFT reads reals in aligned pairs
         transform = self._fft.rfftn if self._real else self._fft.fftn
         return transform(samples, axes=self._axes, norm="forward" if kernel else None, **self._options)
