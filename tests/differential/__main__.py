@@ -5,35 +5,29 @@ on the number of ranks.
 """
 
 import argparse
-import functools
-import multiprocessing
+import math
 import sys
 import time
-import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 
 import distconv
-from tests.differential.problems import problem_of
-from tests.differential.verdicts import Verdict, check
+from tests.differential.runs import batches
+
+PROGRESS_SECONDS = 10
 
 
-def attempt(seed, alike):
-    """None if it fails, which it says at once."""
-    team = distconv.world()
-    problem = problem_of(seed, team.size, team.device != "cpu", alike)
-    try:
-        return check(problem, team)
-    except Exception as error:
-        is_local = team.size > 1 and not isinstance(error, distconv.Error | AssertionError)
-        if team.rank == 0 or is_local:
-            launcher = f"mpiexec -n {team.size} " * (team.size > 1)
-            command = f"DISTCONV_DEVICE={team.device.partition(':')[0]} {launcher}python -m {__package__}"
-            details = error if isinstance(error, AssertionError) else traceback.format_exc(-4)
-            print(f"FAILED: {command} {seed} --alike {alike}\n{problem}\n{details}\n", flush=True)
-        if is_local:
-            raise  # the other ranks may be waiting for this one
-        return None
+def standing(verdicts, seconds):
+    failed = sorted(seed for seed, verdict in verdicts.items() if not verdict)
+    return f"{len(verdicts) - len(failed)} right after {seconds:.0f} s; failed: {failed or 'none'}"
+
+
+def summarise(verdicts):
+    passed = {seed: verdict for seed, verdict in verdicts.items() if verdict}
+    for kind, count in sorted(Counter(k for verdict in passed.values() for k in verdict.reached).items()):
+        print(f"{count:7} {kind}")
+    if passed:
+        worst = max(passed, key=lambda seed: passed[seed].share)
+        print(f"The largest error is {passed[worst].share:.2f} of its bound, for seed {worst}")
 
 
 def seed_range(text):
@@ -46,24 +40,21 @@ def main():
     parser.add_argument("seeds", type=seed_range, help="one seed, or FIRST:STOP")
     parser.add_argument("--alike", type=int, default=1, help="so many seeds in a row share their shapes")
     parser.add_argument("--processes", type=int, default=1, help="share out the seeds; not under mpiexec")
-    arguments = parser.parse_args()
-    run, began = functools.partial(attempt, alike=arguments.alike), time.perf_counter()
-    if arguments.processes > 1:
-        with ProcessPoolExecutor(arguments.processes, multiprocessing.get_context("spawn")) as pool:
-            verdicts = list(pool.map(run, arguments.seeds, chunksize=arguments.alike))
-    else:
-        verdicts = list(map(run, arguments.seeds))
-        if distconv.world().rank:
-            return 0
-
-    passed: dict[int, Verdict] = {s: v for s, v in zip(arguments.seeds, verdicts, strict=True) if v}
-    for kind, count in sorted(Counter(k for verdict in passed.values() for k in verdict.reached).items()):
-        print(f"{count:7} {kind}")
-    print(f"{len(passed)} of {len(verdicts)} problems are right, in {time.perf_counter() - began:.0f} s")
-    if passed:
-        worst = max(passed, key=lambda seed: passed[seed].share)
-        print(f"The largest error is {passed[worst].share:.2f} of its bound, for seed {worst}")
-    return int(len(passed) < len(verdicts))
+    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no problem after that")
+    asked = parser.parse_args()
+    speaks = asked.processes > 1 or distconv.world().rank == 0
+    began = spoke = time.time()
+    verdicts = {}
+    for batch in batches(asked.seeds, asked.alike, began + asked.seconds, asked.processes):
+        verdicts |= batch
+        if speaks and time.time() > spoke + PROGRESS_SECONDS:
+            spoke = time.time()
+            print(standing(verdicts, spoke - began), flush=True)
+    if not speaks:
+        return 0
+    summarise(verdicts)
+    print(f"Of {len(asked.seeds)} problems, {standing(verdicts, time.time() - began)}")
+    return int(not all(verdicts.values()))
 
 
 if __name__ == "__main__":
