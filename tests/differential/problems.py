@@ -31,21 +31,21 @@ class Problem(NamedTuple):
 
 
 def problem_of(seed, ranks=1, gpu=False, alike=1):
-    """Runs of `alike` seeds share their outline and method, and so most of a GPU's kernels."""
+    """Runs of `alike` seeds share their outline, types, method and route, and so most of a GPU's kernels."""
     rng, shared = random.Random(seed), random.Random(f"outline {seed // alike}")
     outline, means = _outline(shared), _means(shared, ranks, gpu)
     way = shared.choice([0, 0, 0, 1, 2, 3, 4])
-    nan = rng.choice(["propagate"] * 7 + ["zero", "interpolate", "raise"])
+    route = shared.choice(["call", "call", "call", "call" if outline.bank else "plan", "file"])
+    nan = shared.choice(["propagate"] * 7 + ["zero", "interpolate", "raise"])
     case = random_case(rng, rng.random() < (0.2 if nan in ("propagate", "raise") else 0.8), outline)
-    case = _retyped(rng, _reseeded(case, seed, nan))
+    case = _retyped(random.Random(shared.random()), _reseeded(case, seed, nan))
     case.options.update(means, nan=nan, overlap=rng.choice(["auto", True, False]))
     if rng.random() < 0.1:
         case.options["boundary"] = ["wrap"] * len(outline.axes)
-    if case.bank and "dtype" not in case.options and rng.random() < 0.4:
-        magnitude = case.options["magnitude"] = rng.random() < 0.5
-        case.options["reduce"] = rng.choice(REDUCTIONS[: 6 if magnitude or case.dtype.kind == "f" else 4])
+    if case.bank and "dtype" not in case.options and shared.random() < 0.4:
+        magnitude = case.options["magnitude"] = shared.random() < 0.5
+        case.options["reduce"] = shared.choice(REDUCTIONS[: 6 if magnitude or case.dtype.kind == "f" else 4])
 
-    route = rng.choice(["call", "call", "call", "call" if case.bank else "plan", "file"])
     sharded = rng.choice(["x", "x", "xh", "xh", "h", *["team"] * case.bank, *[""] * 15 * (ranks == 1)])
     form = rng.choice(["dense", "dense", "fortran", "strided", "masked"])
     return Problem(case, route, sharded, form, rng.random() < 0.2, way, 2 ** rng.uniform(-1, 6))
@@ -96,10 +96,11 @@ def _retyped(rng, case):
     """Now and then with operands of other types, or a `dtype` for the result."""
     x, h = case.x, case.h
     if x.dtype.kind == "f" and rng.random() < 0.2:
-        kind = np.dtype(rng.choice(NARROW if np.isfinite(x).all() else NARROW[3:]))
+        kind = np.dtype(rng.choice(NARROW))
+        x = x if kind.kind == "f" else np.nan_to_num(x, posinf=0, neginf=0)
         x = {"b": x > 0, "u": abs(9 * x), "i": 9 * x, "f": x}[kind.kind].astype(kind)
     if rng.random() < 0.05:
-        h = h.astype(rng.choice(["complex64", "complex128", *["float64"] * (h.dtype.kind == "f")]))
+        h = h.astype(rng.choice(["complex64", "complex128", "float64" if h.dtype.kind == "f" else h.dtype]))
     case = case._replace(x=x, h=h)
     if rng.random() < 0.15:
         reals = ["float32", "float64", "int32"] if case.dtype.kind == "f" else []
