@@ -22,7 +22,7 @@ from distconv.core.boxes import Shape
 from distconv.core.errors import FileError
 from distconv.formats.drafts import remove
 
-VERSION = 1
+FORMAT_VERSION = 1
 LONGEST_NAME = 200  # bytes of the target's name that the folder's repeats
 
 Done = dict[Shape, list[range]]  # the numbers of blocks, by the blocks' shape
@@ -49,7 +49,8 @@ class Journal:
         self._file.truncate(0)
         self._clear()
         self.draft = self._folder / secrets.token_hex(8)
-        self._seed = self._append({"version": VERSION, "job": self._job, "draft": self.draft.name}, 0)
+        header = {"format_version": FORMAT_VERSION, "job": self._job, "draft": self.draft.name}
+        self._seed = self._append(header, 0)
 
     def record(self, shape: Shape, numbers: Iterable[int]) -> None:
         """Only blocks that are durable already."""
@@ -88,7 +89,7 @@ class Journal:
         self._file.seek(0)
         header, *lines = self._file.read().strip().split(b"\n")
         match _parsed(header, 0):
-            case {"version": int(version)} if version > VERSION:
+            case {"format_version": int(version)} if version > FORMAT_VERSION:
                 raise FileError(
                     f"a newer distconv has begun it, with a journal of version {version}; "
                     f"finish it with that one, or delete {self._folder}"

@@ -16,7 +16,7 @@ from distconv.devices.compiler import source_digest
 from distconv.planning.explanations import describe_question
 from distconv.planning.planner import Question
 
-VERSION = 1
+FORMAT_VERSION = 1
 
 
 def path(question: Question) -> Path:
@@ -26,7 +26,7 @@ def path(question: Question) -> Path:
 
 def write(question: Question, measured: dict[Choices, float]) -> None:
     content = {
-        "version": VERSION,
+        "format_version": FORMAT_VERSION,
         "for": describe_question(question),  # for people: the name is what is looked up
         "trials": [
             dataclasses.asdict(choices) | {"seconds": seconds} for choices, seconds in measured.items()
@@ -40,7 +40,7 @@ def read(question: Question, offered: list[Choices]) -> dict[Choices, float]:
     try:
         content = json.loads(read_cached(path(question)))
         measured = {}
-        for trial in content["trials"] if content["version"] == VERSION else ():
+        for trial in content["trials"] if content["format_version"] == FORMAT_VERSION else ():
             seconds = float(trial.pop("seconds"))
             choices = Choices(**trial | {"lengths": tuple(trial["lengths"])})
             measured[offered[offered.index(choices)]] = seconds

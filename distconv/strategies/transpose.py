@@ -21,8 +21,8 @@ from distconv.strategies.placement import Placement
 from distconv.strategies.schedule import MakePasses, Schedule, routes
 
 
-def _view(buffer: Array, shape: Shape, start: int = 0) -> Array:
-    return buffer[start : start + math.prod(shape)].reshape(shape)
+def _view(buffer: Array, shape: Shape) -> Array:
+    return buffer[: math.prod(shape)].reshape(shape)
 
 
 class _Wire:

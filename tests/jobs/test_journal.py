@@ -48,7 +48,7 @@ def test_damage_never_adds_a_block(edits):
 
 
 def test_sound_lines_that_make_no_sense_are_ignored():
-    header = '{"version":1,"job":"example","draft":"%s"}'
+    header = '{"format_version":1,"job":"example","draft":"%s"}'
     nonsense = (
         "[]",
         '{"shape":[0],"blocks":[[0,1]]}',
@@ -60,7 +60,7 @@ def test_sound_lines_that_make_no_sense_are_ignored():
 
 def test_a_newer_version_is_left_alone():
     with pytest.raises(FileError, match="newer distconv"):
-        numbers_in(signed('{"version":2}'))
+        numbers_in(signed('{"format_version":2}'))
 
 
 def test_a_torn_line_does_not_swallow_the_next(tmp_path):

@@ -116,7 +116,7 @@ def test_version_1_is_read_and_written():
 
 
 def test_records_of_other_versions_or_other_contenders_are_ignored():
-    assert read(EXAMPLE.replace(b'"version": 1', b'"version": 2')) == {}
+    assert read(EXAMPLE.replace(b'"format_version": 1', b'"format_version": 2')) == {}
     assert read(EXAMPLE.replace(b"128", b"64")) == {}
     assert read(EXAMPLE, [*MEASURED, Choices("halo", "library", (512, 512))]) == {}
     assert read(b"[" * 100_000) == {}
