@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import distconv
-from benchmarks import arrays, cpu, files, gpu, jobs, layers, ranks, service, sweep, transforms
+from benchmarks import arrays, cpu, files, gpu, jobs, layers, leaks, ranks, service, sweep, transforms
 from benchmarks.measuring import release_gpu
 from distconv.scaling import machine
 
@@ -27,9 +27,9 @@ GROUPS = {
     "jobs-cpu": jobs.CPU_WORKLOADS,
     "service": service.WORKLOADS,
 }
-ON_RANKS = ranks.WORKLOADS | layers.RANK_WORKLOADS | transforms.RANK_WORKLOADS
+ON_RANKS = ranks.WORKLOADS | layers.RANK_WORKLOADS | transforms.RANK_WORKLOADS | leaks.RANK_WORKLOADS
 WORKLOADS: dict[str, Any] = {name: work for group in GROUPS.values() for name, work in group.items()}
-WORKLOADS |= {"sweep": sweep.sweep, **layers.STUDIES, **transforms.WORKLOADS, **ON_RANKS}
+WORKLOADS |= {"sweep": sweep.sweep, **layers.STUDIES, **transforms.WORKLOADS, **leaks.WORKLOADS, **ON_RANKS}
 
 
 def run(name: str) -> tuple[dict[str, Any], list[str]]:
