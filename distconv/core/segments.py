@@ -56,8 +56,3 @@ def segments(axis: Axis, length: int, align: int = 1) -> Segments:
     if aligned * count >= axis.outputs:
         step, skip = aligned, length - aligned
     return Segments(length, count, step, skip, axis.offset - skip)
-
-
-def periodic_segments(axis: Axis) -> Segments:
-    """The one cyclic segment of an axis that `is_periodic`."""
-    return Segments(axis.samples, 1, axis.samples, 0, axis.offset)

@@ -246,15 +246,3 @@ class Schedule:
             lambda filters: self.crossing(Role.RESULT, filters).elements_sent(rank, True)
         )
         return elements * self.problem.complex_dtype.itemsize
-
-    def kernel_bytes_sent(self, rank: int = 0) -> int:
-        """By a rank in one `load`."""
-        elements = self._summed(
-            lambda filters: self.crossing(Role.KERNEL, filters).elements_sent(rank, False)
-        )
-        sent = elements * self.problem.complex_dtype.itemsize
-        if self._kernel_boxes is not None:
-            held = self._kernel_boxes[rank]
-            staying = held & self.kernel_slab(Box.whole(self.problem.h_shape), rank)
-            sent += (held.size - staying.size) * self.problem.dtype.itemsize
-        return sent

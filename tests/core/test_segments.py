@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from distconv.core.boundaries import BOUNDARIES, shown
 from distconv.core.problems import Axis, Problem
-from distconv.core.segments import is_periodic, periodic_segments, segments, whole_length
+from distconv.core.segments import Segments, is_periodic, segments, whole_length
 from tests.reference import assert_close, noise, solved
 
 
@@ -45,4 +45,4 @@ def test_the_whole_length_needs_one_segment(axis):
 def test_a_periodic_axis_needs_no_padding(taps, extra, data):
     axis = Axis(taps + extra, taps, taps + extra, data.draw(st.integers(0, taps - 1)), "wrap")
     assert is_periodic(axis)
-    check(axis, periodic_segments(axis))
+    check(axis, Segments(axis.samples, 1, axis.samples, 0, axis.offset))

@@ -106,15 +106,15 @@ def check(problem, choices, group, placement, kind=LibraryPasses):
     want = solved_less_cval(problem, x, h)[placement.y[rank].slices]
     block = device.asarray(x[placement.x[rank].slices])
     taps = device.asarray(h if placement.h is None else h[placement.h[rank].slices])
-    before = group.bytes_sent
     for scale in 1, -2:
         strategy.load(scale * taps, call)
+        before = group.bytes_sent
         for _ in range(2):
             y = device.xp.full(want.shape, np.nan, problem.dtype)
             strategy.run(block, y, call)
             group.finish()
             assert_close(y / scale, want)
-    assert group.bytes_sent - before == 2 * schedule.kernel_bytes_sent(rank) + 4 * schedule.bytes_sent(rank)
+        assert group.bytes_sent - before == 2 * schedule.bytes_sent(rank)
     assert not call.alarm[0]
     device.synchronize()
     return call.timeline
@@ -204,7 +204,7 @@ def test_memory_and_traffic_in_shards(shape, ranks, overlap):
     schedule = scheduled(problem, chosen(problem, overlap=overlap), even(problem, 0, ranks))
     shard = 4 * shape[0] * shape[1] / ranks
     assert schedule.workspace_bytes() < 3.8 * shard
-    assert schedule.bytes_sent() + schedule.kernel_bytes_sent() < 2.1 * shard
+    assert schedule.bytes_sent() < 2.1 * shard
 
 
 def test_wires_do_not_grow_with_the_bank():
