@@ -105,9 +105,11 @@ def _checked_job(team: distconv.Team) -> Figure:
 
 
 def _drawn(seed: int, count: int) -> Iterable[tuple[Any, ...]]:
+    """Five random calls take turns, four times each: most calls then find what an earlier one has kept."""
     rng = random.Random(seed)
-    for call in rng.choices(list(CALLS), list(CALLS.values()), k=count):
-        yield call, rng.choice(SIDES), rng.choice(SIDES), rng.choice(TAPS)
+    for _ in range(count // 20):
+        kinds = rng.choices(list(CALLS), list(CALLS.values()), k=5)
+        yield from 4 * [(call, rng.choice(SIDES), rng.choice(SIDES), rng.choice(TAPS)) for call in kinds]
 
 
 def _round(calls: Iterable[tuple[Any, ...]], team: distconv.Team) -> Figure:
