@@ -32,6 +32,9 @@ REAL = re.compile(rf"[-+]?{UNSIGNED}", re.I)
 FRACTION = re.compile(rf"([-+]?{UNSIGNED})/({UNSIGNED})", re.I)
 COMPLEX = re.compile(rf"\(?((?:[-+]?{UNSIGNED}(?=[-+]))?[-+]?{UNSIGNED})[ij]\)?", re.I)
 GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,][0-9]{3})+")
+DECIMAL_COMMAS = re.compile(  # as in 0,5,0,5 or 1,5, 2,5
+    r"-?0,0*[1-9][0-9]*(?:,-?0,0*[1-9][0-9]*)+|-?[0-9]+,[0-9]+(?:,\s+-?[0-9]+(?:,[0-9]+)?)+"
+)
 MISSING = r"[-+]?(?:nan|inf|infinity)|n/?a|null|none|true|false|#(?:n/a|[\w/]+[!?])|#{3,}|[-?.]"
 COMMENT = re.compile(r"(?:^|(?<=\s))(?:#(?!n/a|[\w/]+[!?]|#{2,}[,;\t])|//).*|^\s*[%!].*", re.I)
 ONLY_NUMBERS = re.compile(r"(?=.*[0-9])[-+0-9.,;|/()\"\sedij]+", re.I)
@@ -65,7 +68,9 @@ def parse_table(text: str) -> NDArray:
     rows = [row for n, line in enumerate(lines, 1) if (row := Row(n, _cells(line, separator))).cells]
     header, rows = _without_labels(*_without_titles(rows))
     _check_rectangle(rows, separator, header)
-    _check_marks(rows, separator, header)
+    _check_marks(rows, separator)
+    if separator == ",":
+        _check_commas(rows, header, lines)
     table = np.array([[_finite(cell, row) for cell in row.cells] for row in rows])
     _check_numbering(rows, header)
     _check_planes(rows)
@@ -96,7 +101,7 @@ def _separator(lines: list[str]) -> str:
     blank = "\t" if "\t" in text and not mixed else " "
     if "," not in bare:
         return blank
-    only_decimal = not re.search(r"(?<![0-9]),|,(?![0-9])|,\S*,|\.\S*,|,\S*\.", bare)
+    only_decimal = not re.search(r"(?<![0-9]),|,(?![0-9])|,[^\s,.]*[,.]|\.[^\s,.]*,", bare)
     return blank if only_decimal and re.search(r"\S[ \t]+\S", bare) else ","
 
 
@@ -152,15 +157,25 @@ def _without_titles(rows: list[Row]) -> tuple[Row | None, list[Row]]:
         return 2 * words > filled or (len(row.cells) < width and _is_word(next(filter(None, row.cells))))
 
     titles = list(itertools.takewhile(is_title, rows))
-    notes = list(itertools.takewhile(is_title, reversed(rows)))
-    return (titles[-1] if titles else None), rows[len(titles) : len(rows) - len(notes)]
+    end = len(rows) - len(list(itertools.takewhile(is_title, reversed(rows))))
+    if 0 < end < len(rows) and _continues(rows[end - 1], rows[end]):
+        end += 1
+    return (titles[-1] if titles else None), rows[len(titles) : end]
+
+
+def _continues(last: Row, note: Row) -> bool:
+    """Whether what looks like a note may be the table's next row, spoiled."""
+    filled = [cell for cell in note.cells if cell]
+    fits = note.line == last.line + 1 and len(note.cells) == len(last.cells)
+    is_one_word = len(" ".join(filled).split()) == 1 and re.search(r"\w", filled[0]) is not None
+    return fits and ((is_one_word and not any(last.cells[:-1])) or not _is_word(filled[0]))
 
 
 def _without_labels(header: Row | None, rows: list[Row]) -> tuple[Row | None, list[Row]]:
     """Without empty columns on the left, or the numbers that pandas and R put around an empty corner."""
-    while not any(row.cells[0] for row in rows):
-        rows = [Row(row.line, row.cells[1:]) for row in rows]
-        header = header and Row(header.line, header.cells[1:] or [""])
+    margin = min(next(n for n, cell in enumerate(row.cells) if cell) for row in rows)
+    rows = [Row(row.line, row.cells[margin:]) for row in rows]
+    header = header and Row(header.line, header.cells[margin:] or [""])
     if len(rows) > 1 and not rows[0].cells[0] and _counts(rows[0].cells[1:]):
         labels, body = rows[0], rows[1:]
     elif header and header.cells == [f"V{n}" for n in range(1, len(rows[0].cells))]:  # R writes no corner
@@ -190,7 +205,7 @@ def _check_rectangle(rows: list[Row], separator: str, header: Row | None) -> Non
             )
 
 
-def _check_marks(rows: list[Row], separator: str, header: Row | None) -> None:
+def _check_marks(rows: list[Row], separator: str) -> None:
     """Refuse commas and points that may mean something else than they would be taken for."""
     cells = [(row.line, cell) for row in rows for cell in row.cells if _number(cell) is not None]
     commas, points = ([(line, cell) for line, cell in cells if mark in cell] for mark in ",.")
@@ -204,17 +219,18 @@ def _check_marks(rows: list[Row], separator: str, header: Row | None) -> None:
         line, cell = doubtful[0]
         whole = re.sub("[.,]", "", cell)
         raise BadValue(f"{cell} on line {line} may have decimals or thousands; write {cell}0 or {whole}")
-    if separator == "," and not (commas or points):
-        _check_commas(rows, header)
 
 
-def _check_commas(rows: list[Row], header: Row | None) -> None:
+def _check_commas(rows: list[Row], header: Row | None, lines: list[str]) -> None:
     """Between whole numbers, a comma may be a decimal one."""
+    if any(mark in cell for row in rows for cell in row.cells for mark in ",."):
+        return
     zero_led = [row for row in rows if any(re.fullmatch(r"0[0-9]+(e.*)?", c, re.I) for c in row.cells[1:])]
     paired = len(rows[0].cells) == 2 and all(row.cells[1][:1].isdigit() for row in rows)
-    named = header is not None and len(header.cells) == 2
-    column = paired and not named and (len(rows) > 2 or all(row.cells[0] in ("0", "-0") for row in rows))
-    if zero_led or column:
+    column = paired and (len(rows) > 2 or all(row.cells[0] in ("0", "-0") for row in rows))
+    decimals = all(DECIMAL_COMMAS.fullmatch(lines[row.line - 1].strip(", \t")) for row in rows)
+    named = header is not None and len(header.cells) == len(rows[0].cells)
+    if zero_led or ((column or decimals) and not named):
         row = (zero_led or rows)[0]
         raise BadValue(
             f"the commas in {','.join(row.cells):.40} on line {row.line} may separate cells or decimals; "

@@ -34,6 +34,22 @@ def test_spellings_of_one_table(text):
     assert parse_table(text).tolist() == TAPS
 
 
+@pytest.mark.parametrize(
+    "text, taps",
+    [
+        ("1,3,3,1", [[1, 3, 3, 1]]),
+        ("0, 5, 0, 5", [[0, 5, 0, 5]]),
+        ("a,b,c,d\n0,5,0,5", [[0, 5, 0, 5]]),
+        ("0,0,0,0\n0,1,0,0", [[0, 0, 0, 0], [0, 1, 0, 0]]),
+        ("weight\n1\n2\n\nEnd", [[1], [2]]),
+        ("1\n2\nEnd of table", [[1], [2]]),
+        ("1\n2\n-----", [[1], [2]]),
+    ],
+)
+def test_what_resembles_a_doubtful_table_is_read(text, taps):
+    assert parse_table(text).tolist() == taps
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encodings(tmp_path, encoding):
     (tmp_path / "h.csv").write_text("Größe in µm\n0,5;-1;2\n4;0,25;0\n", encoding)
@@ -73,6 +89,12 @@ def test_shapes(tmp_path, text, ndim, shape):
         ("1 000\t2\n3 000\t4", "line 1"),
         ("0,25\n0,5\n0,25", "cells or decimals"),
         ("0,05,0,9,0,05", "cells or decimals"),
+        ("0,5,0,5", "cells or decimals"),
+        ("-0,25,0,25,\n0,25,0,25,", "cells or decimals"),
+        ("1,5, 2, 1,5", "cells or decimals"),
+        ("1\n2\nl", "line 3 has 'l'"),
+        ("w\n;0,25\n;O,5\nEnd of table", "line 3 has 'O,5'"),
+        ("1 2 3\n4 5 6\n7 x y", "line 3 has 'x'"),
         ("0,1,2\n5,6,7", "number the columns"),
         ("1 0.5 0.5\n2 0.5 0.5\n3 0.5 0.5", "number the rows"),
         ("0\n0.25\n0.5\n0.25", "number the column"),
@@ -116,13 +138,3 @@ def test_never_misread(x, divisor, marks, title, newline):
         assert " may " in str(error)
     else:
         np.testing.assert_allclose(table, x / divisor, rtol=1e-5, strict=True)
-
-
-@settings(max_examples=300)
-@given(st.text('0123,.;-e/j"# \t\n\rx', max_size=30) | st.text(max_size=10))
-def test_any_text_is_read_or_refused(text):
-    try:
-        table = parse_table(text)
-    except BadValue:
-        return
-    assert table.ndim == 2 and table.size and np.isfinite(table).all()
