@@ -18,6 +18,7 @@ settings.register_profile(
 )
 # On a GPU each new shape of tile takes a second to compile.
 settings.register_profile("gpu", settings.get_profile("seeded"), max_examples=10)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
 settings.load_profile("seeded" if default_name() == "cpu" or cuda.obstacle() else "gpu")
 
 

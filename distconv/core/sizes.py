@@ -7,7 +7,7 @@ from typing import Any
 
 from distconv.core.errors import BadType, BadValue
 
-SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)\s*", re.IGNORECASE)
+SIZE = re.compile(r"(\d++\.?\d*(?:e\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)", re.IGNORECASE)
 
 
 def checked_bytes(memory: Any) -> int | None:
@@ -17,7 +17,7 @@ def checked_bytes(memory: Any) -> int | None:
     count = memory
     if isinstance(memory, str):
         count = math.nan
-        if match := SIZE.fullmatch(memory):
+        if match := SIZE.fullmatch(memory.strip()):
             number, prefix, binary, spelt_out = match.groups()
             base = 1000 if spelt_out and not binary else 1024
             count = float(number) * base ** " kmgt".index((prefix or " ").lower())
