@@ -86,8 +86,9 @@ def _means(rng, ranks, gpu):
 
 
 def _reseeded(case, seed, nan):
-    """With values of its own. To interpolate, the taps must not cancel."""
-    x = np.where(np.isfinite(case.x), noise(case.x.shape, case.x.dtype, 2 * seed), case.x)
+    """With values of its own, now and then on a level. To interpolate, the taps must not cancel."""
+    samples = noise(case.x.shape, case.x.dtype, 2 * seed) + 100 * (seed % 11 == 10)
+    x = np.where(np.isfinite(case.x), samples, case.x)
     h = noise(case.h.shape, case.h.dtype, 2 * seed + 1)
     return case._replace(x=x, h=(0.1 + abs(h)).astype(h.dtype) if nan == "interpolate" else h)
 
