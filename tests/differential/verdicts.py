@@ -2,12 +2,11 @@
 
 import contextlib
 import math
-import os
 import zlib
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
+import pytest
 
 from distconv.core.errors import BadValue, Unavailable
 from distconv.planning import assembly, spares, tuning
@@ -35,8 +34,8 @@ def check(problem, team):
     try:
         with _steered(problem.way) as reached:
             got = computed(problem, team)
-    except Unavailable:
-        if case.options["method"] == "auto":
+    except Unavailable as refusal:
+        if case.options["method"] == "auto" or "NVRTC" in str(refusal):
             raise
         freed = case._replace(options=case.options | {"method": "auto"})
         share, reached = check(problem._replace(case=freed), team)
@@ -93,11 +92,10 @@ def _steered(way):
         return built
 
     spares.clear()
-    with (
-        mock.patch.dict(os.environ, DISTCONV_TUNE="0"),
-        mock.patch.object(tuning, "shortlist", rotated),
-        mock.patch.object(assembly, "allocate", noted),
-    ):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DISTCONV_TUNE", "0")
+        patch.setattr(tuning, "shortlist", rotated)
+        patch.setattr(assembly, "allocate", noted)
         yield reached
     spares.clear()
 
