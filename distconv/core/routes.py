@@ -28,10 +28,6 @@ class Route(NamedTuple):
     def elements_sent(self) -> int:
         return sum(math.prod(send.shape) for send in self.sends)
 
-    @property
-    def elements_received(self) -> int:
-        return sum(math.prod(receive.shape) for receive in self.receives)
-
 
 class Extension(NamedTuple):
     """How an array of `shape` goes on past its ends."""

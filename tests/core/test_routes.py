@@ -31,7 +31,7 @@ def delivered(whole, have, want, extension=None):
             for send, receive in zip(sends, [r for r in mine.receives if r.peer == peer], strict=True):
                 assert sources[peer][send.place].shape == send.shape == receive.shape and all(send.shape)
                 targets[rank][receive.place] += sources[peer][send.place]  # so a second writer shows
-    assert sum(r.elements_sent for r in routes) == sum(r.elements_received for r in routes)
+    assert sum(r.elements_sent for r in routes) == sum(np.prod(t.shape) for r in routes for t in r.receives)
     return targets
 
 

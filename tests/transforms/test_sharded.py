@@ -92,7 +92,7 @@ def test_no_rank_holds_a_long_axis(n, team, monkeypatch):
     exchange = group.exchange
 
     def watched(moves, *arguments):
-        longest.append(sum(found.elements_received for found, _, _ in moves))
+        longest.append(sum(np.prod(each.shape) for found, _, _ in moves for each in found.receives))
         return exchange(moves, *arguments)
 
     x = distconv.scatter(noise((n,), "complex64"))
