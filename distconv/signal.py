@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from distconv import devices
-from distconv.core.errors import BadType
+from distconv.planning import sites
 from distconv.planning.banks import Bank, Progress
 from distconv.planning.filters import is_array
 from distconv.planning.operands import as_array
 from distconv.planning.plan import Plan, compute_once
-from distconv.planning.requests import Options
-from distconv.planning.sites import locate
-from distconv.ranks.sharded import ShardedArray
+from distconv.planning.requests import Options, options_of
 from distconv.ranks.team import Team
 from distconv.streaming.arrays import streamed
 
@@ -57,7 +55,7 @@ def convolve(
     out:      takes the result. It may be x itself.
     """
     shared = boundary, cval, center, nan, dtype, strategy, method, overlap, device
-    return _like_scipy(x, h, Options(mode, axes, False, False, *shared), out)
+    return _once(x, h, Options(mode, axes, False, False, *shared), out)
 
 
 def correlate(
@@ -79,7 +77,7 @@ def correlate(
 ) -> Any:
     """Correlate `x` with `h`, as `scipy.signal.correlate` does. The options are those of `convolve`."""
     shared = boundary, cval, center, nan, dtype, strategy, method, overlap, device
-    return _like_scipy(x, h, Options(mode, axes, True, False, *shared), out)
+    return _once(x, h, Options(mode, axes, True, False, *shared), out)
 
 
 def filter_bank(
@@ -126,23 +124,12 @@ def plan(
     return Plan(x, h, options_of(mode, correlate, bank=False, given={"axes": axes, **options}))
 
 
-def options_of(mode: str, correlate: bool, bank: bool, given: dict[str, Any]) -> Options:
-    known = set(Options._fields) - {"mode", "correlate", "bank"}
-    if unknown := sorted(given.keys() - known):
-        raise BadType(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
-    return Options(mode=mode, correlate=correlate, bank=bank, **given)
-
-
-def _like_scipy(x: Any, h: Any, options: Options, out: Any) -> Any:
-    """An empty operand is no error here: the result is empty too."""
-    if not isinstance(x, ShardedArray) and not isinstance(h, ShardedArray):
-        x, h = as_array("x", x), as_array("h", h)
-        if x.ndim == h.ndim and not (x.size and h.size) and out is None:
-            return devices.holder(x).asarray(np.array([]))
-    return _once(x, h, options, out)
-
-
 def _once(x: Any, h: Any, options: Options, out: Any) -> Any:
-    site, x, h = locate(x, h, options, may_stream=True)
+    if sites.is_collective(x, h):
+        return compute_once(*sites.locate(x, h, options), out)
+    x, h = as_array("x", x), as_array("h", h)
+    if not (x.size and h.size) and x.ndim == h.ndim and out is None and not options.bank:
+        return devices.holder(x).asarray(np.array([]))  # as in SciPy
+    site = sites.locate_plain(x, h, options, may_stream=True)
     y = streamed(site, x, h, out)
     return compute_once(site, x, h, out) if y is None else y

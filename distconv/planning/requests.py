@@ -37,6 +37,14 @@ class Options(NamedTuple):
     device: Any = None
 
 
+def options_of(mode: str, correlate: bool, bank: bool, given: dict[str, Any]) -> Options:
+    """Of a function that takes `convolve`'s as further keywords."""
+    known = set(Options._fields) - {"mode", "correlate", "bank"}
+    if unknown := sorted(given.keys() - known):
+        raise BadType(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
+    return Options(mode=mode, correlate=correlate, bank=bank, **given)
+
+
 class Wishes(NamedTuple):
     """What the caller has decided for the planner. None leaves it open."""
 

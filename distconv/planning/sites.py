@@ -92,14 +92,15 @@ class Site:
         )
 
 
-def locate(
-    x: Any, h: Any, options: Options, may_stream: bool = False, repeats: int = 1
-) -> tuple[Site, Any, Any]:
+def is_collective(x: Any, h: Any) -> bool:
+    return isinstance(x, ShardedArray) or isinstance(h, ShardedArray)
+
+
+def locate(x: Any, h: Any, options: Options, repeats: int = 1) -> tuple[Site, Any, Any]:
     """The site of so many convolutions, and their operands as arrays. Collective if one is sharded."""
-    if not isinstance(x, ShardedArray) and not isinstance(h, ShardedArray):
+    if not is_collective(x, h):
         x, h = operands.as_array("x", x), operands.as_array("h", h)
-        request = checked_request(x.shape, x.dtype, h.shape, h.dtype, options, sharded=False)
-        return local_site(request, local_device(x, request, options.device, may_stream, repeats)), x, h
+        return locate_plain(x, h, options, repeats=repeats), x, h
 
     team = (x if isinstance(x, ShardedArray) else h).team
     with group_of(team).agreement("convolve") as terms:
@@ -110,6 +111,11 @@ def locate(
         if team.size > 1:
             terms.update(terms_of(site, {"x": x, "the kernel": h}, options.mode))
     return site, x, h
+
+
+def locate_plain(x: Array, h: Array, options: Options, may_stream: bool = False, repeats: int = 1) -> Site:
+    request = checked_request(x.shape, x.dtype, h.shape, h.dtype, options, sharded=False)
+    return local_site(request, local_device(x, request, options.device, may_stream, repeats))
 
 
 @functools.lru_cache(maxsize=256)

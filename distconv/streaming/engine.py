@@ -68,6 +68,7 @@ class Engine:
         self._request, self._staging, self._kernel = request, staging, kernel
         self._convolver = assembly.allocate(part, sizing.choices, self._group, placement)
         self._y: Array = None
+        self._sums: Array = None  # of the loaded taps
         self._loaded: Taps | None = None
 
     def run(self, piece: Piece, careful: bool, level: complex, tray: Tray) -> None:

@@ -83,8 +83,8 @@ class Pipeline:
                 threads.submit(step).add_done_callback(lambda outcome: paused.put((lane, outcome)))
 
             staging = Staging(self.request, sizing.blocks.part, sizing.x, self.device)
-            engine = self.task.runner(staging, sizing, self._heed)
-            for lane in (self._lane(engine, tray, waiting) for tray in carrier.trays):
+            runner = self.task.runner(staging, sizing, self._heed)
+            for lane in (self._lane(runner, tray, waiting) for tray in carrier.trays):
                 resume(lane, lane.__next__)
             while lanes:
                 lane, outcome = paused.get()
@@ -94,7 +94,7 @@ class Pipeline:
                 else:
                     lanes -= 1
 
-    def _lane(self, engine: Runner, tray: Tray, waiting: Iterator[int]) -> Lane:
+    def _lane(self, runner: Runner, tray: Tray, waiting: Iterator[int]) -> Lane:
         blocks = self.sizing.blocks
         for number in waiting:
             block, total = blocks.box(number), None
@@ -102,7 +102,7 @@ class Pipeline:
             for piece in blocks.pieces(block):
                 if self._stopping:
                     yield None
-                yield from self._convolve(engine, tray, piece)
+                yield from self._convolve(runner, tray, piece)
                 if blocks.kernel_parts > 1:
                     total = _added(total, outputs)
             if total is not None:
@@ -112,7 +112,7 @@ class Pipeline:
                 self.write(number, outputs)
         yield None
 
-    def _convolve(self, engine: Runner, tray: Tray, piece: Piece) -> Lane:
+    def _convolve(self, runner: Runner, tray: Tray, piece: Piece) -> Lane:
         """Hope for finite samples, and do the piece again if the alarm says otherwise."""
         for careful in self._wary, True:
             with self.stopwatch.span("read", "storage"):
@@ -123,7 +123,7 @@ class Pipeline:
                 if self.request.levelled
                 else 0
             )
-            wait = yield tray, partial(engine.run, piece, careful, level)
+            wait = yield tray, partial(runner.run, piece, careful, level)
             with self.stopwatch.span("convolve", "compute" if self.device.is_gpu else None):
                 wait()
             self._wary = alarmed = bool(tray.alarm[0]) or self.request.unknown_outside
