@@ -159,7 +159,8 @@ def _canonical_axes(
 
 def one_of(name: str, value: Any, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        raise BadValue(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
+        *others, last = map(repr, allowed)
+        raise BadValue(f"{name} must be {', '.join(others)} or {last}, not {value!r}")
     return str(value)
 
 
