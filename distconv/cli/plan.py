@@ -19,9 +19,8 @@ from distconv.planning import planner
 from distconv.planning.explanations import explanation
 from distconv.planning.planner import Estimate, Question
 from distconv.planning.requests import Options, Request, checked_request
-from distconv.planning.sites import shared_layouts
+from distconv.planning.sites import imagined
 from distconv.ranks.blocks import checked_dtype
-from distconv.strategies.placement import Placement
 
 FORMAT_VERSION = 1
 
@@ -64,8 +63,7 @@ def plan(
         layout = Layout.slabs(shape, default_axis(shape, ranks), ranks)
     else:
         layout = Layout.even(shape, checked_grid(grid, len(shape), ranks))
-    x, y = shared_layouts(request.problem, layout, None, ranks)
-    question = Question(request.problem, Placement(x.boxes, None, y.boxes), described, request.wishes)
+    question = imagined(request, described, ranks, layout)
     found = planner.estimates(*question)
     best = planner.competing(planner.fitting(found, described), described)[0]
 

@@ -12,6 +12,7 @@ from distconv import devices
 from distconv.core.boxes import Box, Shape
 from distconv.core.errors import BadValue, Error
 from distconv.core.layouts import Layout, default_axis
+from distconv.core.machines import Machine
 from distconv.core.problems import Problem
 from distconv.devices import CPU, Accelerator, Array, Device, cuda
 from distconv.planning import assembly, operands, planner
@@ -184,6 +185,13 @@ def shared_layouts(problem: Problem, x: Layout | None, h: Layout | None, ranks: 
     else:
         x = Layout.slabs(problem.x_shape, default_axis(problem.x_shape, ranks), ranks)
     return x, x.resized(problem.y_shape)
+
+
+def imagined(request: Request, machine: Machine, ranks: int, x: Layout | None = None) -> Question:
+    """Of a call on ranks that need not exist. By default x lies in slabs, as `load` would make them."""
+    problem = request.problem
+    x, y = shared_layouts(problem, x, None, ranks)
+    return Question(problem, Placement(x.boxes, None, y.boxes), machine, request.wishes)
 
 
 def mirrored(box: Box, shape: Shape, axes: tuple[int, ...]) -> Box:
