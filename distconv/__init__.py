@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from distconv.client import Client
 from distconv.core.errors import Error
 from distconv.imaging.deconvolution import deconvolve
 from distconv.imaging.matching import match_template
@@ -16,6 +17,7 @@ from distconv.ranks.team import Team, world
 from distconv.signal import convolve, correlate, filter_bank, plan
 
 __all__ = [
+    "Client",
     "Error",
     "ShardedArray",
     "Team",
@@ -42,6 +44,9 @@ def __getattr__(name: str) -> Any:
     """What loads on first use."""
     if name in ("fft", "layers", "torch"):
         return importlib.import_module(f"distconv.{name}")
-    if name == "Client":
-        return importlib.import_module("distconv.client").Client
     raise AttributeError(f"module 'distconv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """Without the private packages; and without `torch`, which `help` would then load."""
+    return [*__all__, "fft", "layers"]
