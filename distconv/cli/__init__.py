@@ -21,7 +21,10 @@ REFUSED = 2
 HEAD_START = 0.5  # seconds that rank 0 gets to speak, since a launcher ends all ranks when one fails
 UsageError: Any = typer.BadParameter.__base__  # Click's, or that of the copy inside a newer Typer
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+CONTEXT = {"help_option_names": ["-h", "--help"]}
+EXAMPLES = "Try `distconv demo -n 2`, then `distconv convolve image.tif gaussian:3 -o smooth.tif`."
+
+app = typer.Typer(add_completion=False, context_settings=CONTEXT, epilog=EXAMPLES)
 for command in (
     convolve.convolve,
     deconvolve.deconvolve,
@@ -86,13 +89,31 @@ def main() -> NoReturn:
 def run(arguments: list[str]) -> tuple[int, str | None]:
     """A command line's exit status, and the reason if it is refused."""
     try:
-        command = typer.main.get_command(app)
-        return command.main(arguments or ["--help"], "distconv", standalone_mode=False) or 0, None
+        return parser().main(arguments or ["--help"], "distconv", standalone_mode=False) or 0, None
     except UsageError as error:
         usage = error.ctx.command_path if error.ctx else "distconv"
-        return REFUSED, f"{error.format_message()} (see `{usage} --help`)"
+        return REFUSED, f"{_misuse(error)} (see `{usage} --help`)"
     except Error as error:
         return REFUSED, str(error)
     except Stopped as stop:
         number = signal.Signals(*stop.args)
         return 128 + number, f"stopped by {number.name}; the same command resumes a job on files"
+
+
+def parser() -> Any:
+    """Click's group of all commands."""
+    group: Any = typer.main.get_command(app)
+    for command in group, *group.commands.values():
+        for flag in command.get_params(command.context_class(command, **CONTEXT)):
+            if getattr(flag, "is_flag", False):
+                flag.metavar = ""  # else Typer's help shows <bool>, as if a value had to follow
+    return group
+
+
+def _misuse(error: Any) -> str:
+    """Click suggests flags that are spelt alike, which these two are not."""
+    wrong = getattr(error, "option_name", None)
+    right = {"-n": "--ranks", "--ranks": "-n"}.get(wrong or "")
+    if right and any(right in flag.opts for flag in error.ctx.command.params):
+        return f"No such option: {wrong}. This command takes {right}"
+    return error.format_message().removesuffix(".")

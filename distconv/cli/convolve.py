@@ -38,15 +38,14 @@ def convolve(
         ),
     ] = None,
     axes: jobs.Axes = None,
-    boundary: jobs.Boundary = None,
+    boundary: jobs.Boundary = "constant",
     cval: Annotated[
-        Any, flag(WHAT, "NUMBER", "The value beyond a constant boundary.", parser=flags.number)
+        Any, flag(WHAT, "NUMBER", "The value beyond a constant boundary. Default: 0.", parser=flags.number)
     ] = None,
     center: jobs.Center = None,
     nan: Annotated[
-        str | None,
-        flag(WHAT, "POLICY", "For NaN in the image: propagate (default), zero, interpolate or raise."),
-    ] = None,
+        str, flag(WHAT, "POLICY", "For NaN in the image: propagate, zero, interpolate or raise.")
+    ] = "propagate",
     dtype: jobs.Dtype = None,
     strategy: jobs.Strategy = None,
     method: jobs.Method = None,
@@ -59,5 +58,5 @@ def convolve(
     trace: jobs.Trace = None,
     preview: jobs.Preview = None,
 ) -> None:
-    """Convolve an image of any size with a kernel. A job that was stopped resumes when it is run again."""
+    """Convolve an image of any size with a kernel. A stopped job resumes."""
     jobs.run_job(FileConvolution, **locals())

@@ -44,15 +44,17 @@ Image = Annotated[
 ]
 Output = Annotated[Path, flag(FILES, "OUT", "The file to write, in any format.", "-o", "--output")]
 Mode = Annotated[str, flag(WHAT, "NAME", "full, same or valid.")]
-Axes = Annotated[Any, flag(WHAT, "A,B", "The axes to convolve along.", parser=flags.integers)]
+Axes = Annotated[
+    Any, flag(WHAT, "A,B", "The axes to convolve along. Default: the kernel's.", parser=flags.integers)
+]
 Boundary = Annotated[
     Any,
     flag(WHAT, "NAME", "constant, reflect, mirror, nearest or wrap; or one per axis.", parser=flags.names),
 ]
 Center = Annotated[Any, flag(WHAT, "I,J", "The tap that sits on the output sample.", parser=flags.integers)]
 Dtype = Annotated[str | None, flag(WHAT, "NAME", "Of the result. Default: follows the image.")]
-Strategy = Annotated[str | None, flag(HOW, "NAME", "How ranks share the work. Default: auto.")]
-Method = Annotated[str | None, flag(HOW, "NAME", "How one device computes. Default: auto.")]
+Strategy = Annotated[str | None, flag(HOW, "NAME", "How ranks share the work: halo, transpose or auto.")]
+Method = Annotated[str | None, flag(HOW, "NAME", "How a device computes: fbfft, library, direct or auto.")]
 Overlap = Annotated[
     Any, flag(HOW, "WHEN", "Compute during exchanges: true, false or auto.", parser=flags.switch)
 ]

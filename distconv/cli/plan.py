@@ -34,13 +34,13 @@ def plan(
     kernel: Annotated[
         Any, typer.Option(metavar="KxK", parser=flags.shape, help="With fewer axes, it spans the last ones.")
     ],
-    ranks: Annotated[int, typer.Option(min=1, max=MOST_RANKS, help="None are started.")] = 1,
+    ranks: Annotated[int, typer.Option(min=1, max=MOST_RANKS, metavar="N", help="None are started.")] = 1,
     machine: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(MACHINES)} or a file.")] = "h100",
     grid: Annotated[
         Any, typer.Option(metavar="PxQ", parser=flags.shape, help="Ranks along each axis. Default: slabs.")
     ] = None,
     filters: Annotated[
-        int | None, typer.Option(min=1, max=MOST_FILTERS, help="A bank of so many such kernels.")
+        int | None, typer.Option(min=1, max=MOST_FILTERS, metavar="F", help="A bank of so many such kernels.")
     ] = None,
     mode: Annotated[str, typer.Option(metavar="NAME", help="full, same or valid.")] = "same",
     dtype: Annotated[str, typer.Option(metavar="NAME", help="Of the image and the kernel.")] = "float32",

@@ -31,3 +31,17 @@ distconv.cli.main()
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr
     assert {path.name for path in tmp_path.glob("*blurred*")} <= {".demo-blurred.npy.partial"}  # to resume
+
+
+@pytest.mark.parametrize(
+    "line, advice", [("demo --ranks 2", "takes -n"), ("plan --shape 9 --kernel 3 -n 2", "takes --ranks")]
+)
+def test_the_other_flag_for_ranks_is_named(line, advice):
+    status, complaint = cli.run(line.split())
+    assert status == 2 and advice in complaint
+
+
+def test_help_shows_no_value_after_a_switch(capsys):
+    cli.run(["convolve", "--help"])
+    shown = capsys.readouterr().out
+    assert "Replace files" in shown and "bool" not in shown.lower()
