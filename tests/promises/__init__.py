@@ -1,0 +1,1 @@
+"""The two promises of docs/compatibility.md."""
