@@ -5,16 +5,16 @@ import re
 import numpy as np
 import pytest
 
-from tests.launching import ROOT
+from tests.manual.pages import PAGES, blocks
 
-PAGE = (ROOT / "docs" / "migrating.md").read_text()
+PAGE = PAGES["migrating.md"].read_text()
 ROWS = re.findall(r"^\| `(.+)` \| `(.+)` \|$", PAGE, re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
 def names():
     pytest.importorskip("astropy")
-    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0], defined := {})
+    exec(blocks("migrating.md", "python")[0].text, defined := {})
     return defined
 
 

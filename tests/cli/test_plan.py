@@ -6,7 +6,8 @@ import pytest
 from distconv import cli
 from distconv.cli import machines
 from distconv.core.machines import MACHINES
-from tests.launching import ROOT, run_python
+from tests.launching import run_python
+from tests.manual.pages import blocks
 
 SURVEY = "--shape 65536x65536 --kernel 129x129"
 
@@ -69,10 +70,8 @@ def test_a_preset_survives_its_description(name, tmp_path):
 
 
 def test_the_documented_machine_file(predict, tmp_path):
-    example = re.search(
-        r"machine file.*?```json(.*?)```", (ROOT / "docs/command-line.md").read_text(), re.DOTALL
-    )
-    (tmp_path / "m.json").write_text(example[1])
+    (example,) = blocks("command-line.md", "json")
+    (tmp_path / "m.json").write_text(example.text)
     assert predict(SURVEY, "--ranks", 8, "--machine", tmp_path / "m.json")["machine"]["memory"] == 40 * 10**9
 
 
