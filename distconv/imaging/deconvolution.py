@@ -46,10 +46,8 @@ def deconvolve(
     )
     group = site.group
     with group.agreement("deconvolve") as terms, group.device.active():
-        terms["iterations"], terms["whether there is a callback"] = (
-            checked_count(iterations, 0),
-            bool(callback),
-        )
+        terms["iterations"] = checked_count(iterations, 0)
+        terms["whether there is a callback"] = callback is not None
         if callback is not None and not callable(callback):
             raise BadType(f"callback must be a function of (iteration, u), not {callback!r}")
         check_request(site.request)
@@ -68,7 +66,7 @@ def deconvolve(
         del samples
         for iteration in range(1, iterations + 1):
             quietly(lucy.iterate)()
-            if callback:
+            if callback is not None:
                 u = delivered(lucy.estimate)
                 with group.agreement("deconvolve's callback"):
                     callback(iteration, u)

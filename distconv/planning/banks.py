@@ -71,9 +71,9 @@ class Bank:
     def _checked(self, options: Options) -> tuple[Request, Scene]:
         x, filters = self._x, self._filters
         dtype = self._summary.convolution_dtype(options.dtype, "c" in (x.dtype.kind, filters.dtype.kind))
-        count, sharded = min(filters.count, TRIAL_FILTERS), isinstance(x, ShardedArray)
+        count, shared = min(filters.count, TRIAL_FILTERS), self._team is not None
         asked = options._replace(dtype=dtype)
-        request = checked_request(x.shape, x.dtype, (count, *filters.shape), filters.dtype, asked, sharded)
+        request = checked_request(x.shape, x.dtype, (count, *filters.shape), filters.dtype, asked, shared)
         if self._team:
             sites.check_device(self._team, options.device)
             device = self._group.device
@@ -96,9 +96,8 @@ class Bank:
             raise BadValue("out takes one array, and a tuple of reductions gives several: leave it out")
         shape = (self._filters.count,) * (not self._summary.names) + self._request.result_shape[1:]
         request = self._request._replace(result_shape=shape, result_dtype=self._dtypes[0])
-        results.check_out(
-            dataclasses.replace(self._site, request=request, y_layout=self._layout), self._out, self._x
-        )
+        site = dataclasses.replace(self._site, request=request, y_layout=self._layout)
+        results.check_out(site, self._out, self._x, self._filters.array)
 
     @quietly
     def run(self) -> Any:
@@ -128,13 +127,21 @@ class Bank:
             count = len(batch.numbers) if batch else 0
             with group.agreement("filter_bank"):
                 if batch:
-                    start(batch)
+                    self._start_or_blame(start, batch)
                     batch = next(batches, None)
                     finish()
             done += sum(group.allgather(count)) if self._shares else count
             with group.agreement("filter_bank"):
-                if self._progress:
+                if self._progress is not None:
                     self._progress(done, filters.count)
+
+    def _start_or_blame(self, start: Callable[[Batch], None], batch: Batch) -> None:
+        try:
+            start(batch)
+        except BadValue as error:
+            if (number := batch.first_not_finite(self._scene.dtype)) is not None:
+                error.args = (f"filter {number}: {error}",)  # in place: the ranks may have agreed on it
+            raise
 
     def _reduced(self) -> list[Array]:
         with self._group.agreement("filter_bank"):

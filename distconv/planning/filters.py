@@ -1,5 +1,6 @@
 """A bank of any length, in batches. Its members are read when their turn comes, and once."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distconv import devices
-from distconv.core.boxes import Box, Shape, split
+from distconv.core.boxes import Box, Shape, ceil_div, split
 from distconv.core.errors import BadType, BadValue
 from distconv.core.routes import route
 from distconv.devices import Array
@@ -19,6 +20,7 @@ from distconv.ranks.team import group_of
 
 MOST_FILTERS = 2**31 - 1  # `argmax` is int32
 MOST_READ_BYTES = 1 << 28  # ahead, of members that turn out larger than those before them
+COMPARED_TAPS = 1 << 18  # at once, since a checksum may take a copy
 
 
 class Batch(NamedTuple):
@@ -29,12 +31,41 @@ class Batch(NamedTuple):
     center: Any  # the option, for `taps`
     shapes: dict[Shape, int]  # that its members have, each with the number of the first
 
+    def first_not_finite(self, dtype: np.dtype) -> int | None:
+        """The number of a filter that is not so in `dtype`."""
+        device = devices.holder(self.taps)
+        with device.active():
+            for number, taps in zip(self.numbers, self.taps, strict=True):
+                if not device.xp.isfinite(operands.on_device(taps, taps.shape, dtype, device)).all():
+                    return number
+        return None
+
 
 Capacity = Callable[[Shape], int]  # how many filters of a shape go into a batch
 
 
 def is_array(filters: Any) -> bool:
     return isinstance(filters, np.ndarray | np.generic | ShardedArray) or devices.is_on_gpu(filters)
+
+
+def counted(filters: Any) -> int:
+    """Of an array, or of a sequence. Zarr's arrays have a shape but no length."""
+    is_counted = isinstance(filters, Sized) or getattr(filters, "shape", ())
+    is_indexed = filters.ndim if is_array(filters) else hasattr(filters, "__getitem__")
+    if not (is_counted and is_indexed) or isinstance(filters, str | bytes | Mapping):
+        raise BadType(
+            "filters must be an array with an axis that counts them, or a sequence (a list, or anything "
+            f"with __len__ and __getitem__, which is read as the work goes on): not {filters!r:.80}"
+        )
+    try:
+        count = len(filters) if isinstance(filters, Sized) else filters.shape[0]
+    except (TypeError, OverflowError) as error:
+        raise BadType(f"filters must be an array, or a sequence with a length ({error})") from None
+    if not count:
+        raise BadValue("there is nothing to convolve: the bank has no filters")
+    if count > MOST_FILTERS:
+        raise BadValue(f"a bank may have {MOST_FILTERS} filters, not {count}: apply it in parts")
+    return count
 
 
 class Filters:
@@ -44,32 +75,32 @@ class Filters:
     dtype: np.dtype
 
     def __init__(self, given: Any, options: Options) -> None:
+        self._is_on_disk = isinstance(given, np.memmap)
         if isinstance(given, list | tuple):  # they are all at hand, so their types can promote
             given = [_member(each, number) for number, each in enumerate(given)]
-        elif is_array(given) or not hasattr(given, "__getitem__"):
+        elif is_array(given) or (hasattr(given, "__array__") and not hasattr(given, "__getitem__")):
             given = operands.as_array("filters", given)
-        if isinstance(given, str | bytes | Mapping) or (is_array(given) and not given.ndim):
-            raise BadType(
-                f"filters must be an array with an axis that counts them, or a sequence: not {given!r:.80}"
-            )
-        try:
-            self.count = len(given) if isinstance(given, Sized) else given.shape[0]
-        except (AttributeError, TypeError, OverflowError) as error:
-            raise BadType(f"filters must be an array, or a sequence with a length ({error})") from None
-        if not self.count:
-            raise BadValue("there is nothing to convolve: the bank has no filters")
-        if self.count > MOST_FILTERS:
-            raise BadValue(f"a bank may have {MOST_FILTERS} filters, not {self.count}: apply it in parts")
-        self._given, self._options = given, options
+        self.count, self._given, self._options = counted(given), given, options
+        self.array = given if is_array(given) else None
         self._peeked: dict[int, Array] = {}
         self.mine = range(self.count)  # this rank's
         self._held = 0  # the number of the first in `_given`
 
     def terms(self) -> dict[str, Any]:
-        """What ranks can compare without reading any."""
-        given = self._given
-        known = (given.shape, given.dtype.name, operands.checksum(given)) if is_array(given) else None
-        return {"the number of filters": self.count, "the filters": known}
+        """What ranks can compare without reading or making any."""
+        given, digest, known = self._given, hashlib.sha256(), None
+        parts = given if isinstance(given, list) else ()
+        if is_array(given):
+            known, each = (given.shape, given.dtype.name), max(1, math.prod(given.shape[1:]))
+            if not (self._is_on_disk or isinstance(given, ShardedArray)):
+                parts = list(map(self._slice, _chunks(self.mine, ceil_div(COMPARED_TAPS, each))))
+        for part in parts:
+            digest.update(f"{part.shape} {operands.checksum(part)}".encode())
+        return {
+            "the number of filters": self.count,
+            "the filters": known,
+            "the values of the filters": f"checksum {digest.hexdigest()[:8]}",
+        }
 
     def peek(self, group: Group) -> None:
         """Learn the first one's shape, and the bank's type. Collective."""
@@ -132,8 +163,14 @@ class Filters:
 
     def _read(self, number: int) -> Array:
         """A copy: whatever makes the members may use one buffer for all."""
-        member = _member(self._given[number], number)
-        return member if isinstance(self._given, list) else member.copy()
+        try:
+            made = self._given[number]
+        except Exception as error:
+            error.add_note(f"This came from filter {number} of the bank's {self.count}.")
+            raise
+        member = _member(made, number)
+        with devices.holder(member).active():
+            return member if isinstance(self._given, list) else member.copy()
 
     def _checked(self, member: Array, number: int) -> Array:
         if member.shape != self.shape:
@@ -153,12 +190,13 @@ class Filters:
         dtype = np.result_type(self.dtype, *{_floating(member.dtype) for member in members})
         device = devices.holder(members[0])
         for numbers in _chunks(range(first, first + len(members)), capacity(shape)):
-            taps = device.xp.zeros((len(numbers), *shape), dtype)
             shapes: dict[Shape, int] = {}
-            for row, number in enumerate(numbers):
-                member = members[number - first]
-                taps[row, *places[member.shape]] = operands.on_device(member, member.shape, dtype, device)
-                shapes.setdefault(member.shape, number)
+            with device.active():
+                taps = device.xp.zeros((len(numbers), *shape), dtype)
+                for row, number in enumerate(numbers):
+                    member = members[number - first]
+                    taps[row, *places[member.shape]] = operands.on_device(member, member.shape, dtype, device)
+                    shapes.setdefault(member.shape, number)
             yield Batch(numbers, taps, center, shapes)
 
 

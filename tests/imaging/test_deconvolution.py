@@ -68,8 +68,10 @@ def test_what_no_observation_sees_is_0_and_the_rest_is_unharmed():
 
 @anywhere
 def test_the_callback_gets_each_estimate_for_its_own(sharded):
-    seen = {}
-    distconv.deconvolve(placed(X, sharded), placed(PSF, sharded), 3, callback=seen.__setitem__)
+    class History(dict):  # it is false while it is empty
+        __call__ = dict.__setitem__
+
+    distconv.deconvolve(placed(X, sharded), placed(PSF, sharded), 3, callback=(seen := History()))
     assert list(seen) == [1, 2, 3]
     for iterations, u in seen.items():
         assert_close(whole(u), deconvolved(X, PSF, iterations))

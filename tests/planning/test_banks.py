@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import distconv
+from distconv.core.boxes import split
 from distconv.planning import reductions, scenes
 from distconv.planning.summaries import REDUCTIONS
 from tests.anywhere import any_means, anywhere, placed, seeded_anywhere, whole
@@ -122,15 +123,61 @@ def test_each_filter_is_read_once_and_progress_counts_them(sharded):
     assert calls == sorted(set(calls)) and calls[-1] == (len(BANK), len(BANK))
 
 
-@pytest.mark.mpi
-def test_a_bad_filter_on_one_rank_raises_on_all_and_the_team_lives():
-    team = distconv.world()
-    with pytest.raises(distconv.Error, match="kernel holds a NaN"):
-        distconv.filter_bank(X, Lazy([*BANK, BANK[0] * np.nan]), reduce="max", team=team)
-    if team.size > 1:
-        with pytest.raises(distconv.Error, match="disagree about the values of x"):
-            distconv.filter_bank(X + team.rank, BANK, reduce="max", team=team)
+@anywhere
+@pytest.mark.parametrize("reduce", [None, "max", "sum"])
+def test_a_filter_that_is_not_finite_is_named_on_all_ranks(reduce, sharded):
+    bank, team = [*BANK[:9], BANK[0] * np.nan, BANK[0]], distconv.world() if sharded else None
+    for x in X, placed(X, sharded):
+        with pytest.raises(distconv.Error, match=r"filter 9: .* holds a NaN"):
+            distconv.filter_bank(x, Lazy(bank), reduce=reduce, team=team)
     assert_close(distconv.filter_bank(X, BANK[:1], reduce="max", team=team), expected(X, BANK[0], "same"))
+
+
+@anywhere
+def test_an_error_in_making_a_filter_reaches_all_ranks_and_the_team_lives(sharded):
+    team = distconv.world() if sharded else None
+
+    class Failing(Lazy):
+        def __getitem__(self, number):
+            return {}["lost"] if number == 10 and (not team or team.rank == team.size - 1) else BANK[number]
+
+    for x in X, placed(X, sharded):
+        with pytest.raises((KeyError, RuntimeError), match="lost") as failure:
+            distconv.filter_bank(x, Failing(BANK), reduce="var", team=team)
+        if not team or team.rank == team.size - 1:
+            assert failure.type is KeyError and "filter 10 of" in failure.value.__notes__[0]
+    assert_close(distconv.filter_bank(X, BANK[:1], reduce="max", team=team), expected(X, BANK[0], "same"))
+
+
+@pytest.mark.mpi
+def test_ranks_that_share_out_a_bank_must_hold_the_same():
+    team = distconv.world()
+    if team.size == 1:
+        pytest.skip("it takes two to disagree")
+    for x, bank, what in (X + team.rank, BANK, "x"), (X, BANK + team.rank, "the filters"):
+        for filters in bank, list(bank):
+            with pytest.raises(distconv.Error, match=f"disagree about the values of {what}"):
+                distconv.filter_bank(x, filters, reduce="max", team=team)
+    with pytest.raises(distconv.Error, match="at least as large"):
+        distconv.filter_bank(X[:2, :2], BANK, "valid", team=team)
+
+
+@pytest.mark.mpi
+def test_of_a_mapped_file_each_rank_reads_only_its_share(tmp_path):
+    team, mapped = distconv.world(), np.memmap(tmp_path / "bank", BANK.dtype, "w+", shape=BANK.shape)
+    mine = split(range(len(BANK)), team.size)[team.rank]
+    mapped[mine] = BANK[mine]
+    best = distconv.filter_bank(X, mapped, reduce="max", team=team)
+    assert_close(best, np.max([expected(X, h, "same") for h in BANK], 0))
+
+
+def test_progress_may_be_an_empty_container():
+    class Log(list):
+        def __call__(self, done, total):
+            self.append(done)
+
+    distconv.filter_bank(X, BANK, reduce="max", progress=(log := Log()))
+    assert log[-1] == len(BANK)
 
 
 def test_memory_does_not_grow_with_the_filters():
@@ -167,7 +214,10 @@ def test_types_and_out():
         ({"reduce": "sum", "weights": [1, 2]}, ValueError, "each of the 11"),
         ({"reduce": "sum", "weights": np.full(11, np.nan)}, ValueError, "weights holds"),
         ({"filters": []}, ValueError, "no filters"),
-        ({"filters": iter(BANK)}, TypeError, "must hold numbers"),
+        ({"filters": iter(BANK)}, TypeError, "__len__ and __getitem__"),
+        ({"filters": BANK.take}, TypeError, "__len__ and __getitem__"),
+        ({"filters": np.float32(1)}, TypeError, "an axis that counts them"),
+        ({"x": BANK[0].copy(), "out": BANK[3]}, ValueError, "out overlaps h"),
         ({"filters": {0: BANK[0]}}, TypeError, "or a sequence"),
         ({"filters": Lazy(BANK, 2**31)}, ValueError, "apply it in parts"),
         ({"filters": [BANK[0], BANK[0, :2]], "mode": "full"}, ValueError, "only in mode 'same'"),
