@@ -1,11 +1,13 @@
 """Template matching by normalised correlation."""
 
 import dataclasses
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from distconv.core.boxes import Shape
 from distconv.core.errors import BadType, BadValue
 from distconv.devices import Array
 from distconv.imaging.images import check_real, located
@@ -41,7 +43,8 @@ def match_template(
     options = Options(mode, None, True, dtype=dtype, strategy=strategy, method=method, device=device)
     site, x, template = located(x, template, options, repeats=3)
     with site.group.agreement("match_template"), site.group.device.active():
-        check_request(site.request, mode)
+        check_request(site.request)
+        check_fits(template.shape, site.request.problem.x_shape, mode)
         samples = site.samples(x)
     with site.group.device.active():
         y = results.deliver(site, scores(samples, np.flip(template), site.question, site.group), x, None)
@@ -49,16 +52,18 @@ def match_template(
     return y
 
 
-def check_request(request: Request, mode: str) -> None:
-    problem = request.problem
+def check_request(request: Request) -> None:
     check_real(request, "matched")
     if request.result_dtype.kind != "f":
         raise BadType(
             f"scores lie between -1 and 1, so dtype must be a floating-point type, not {request.result_dtype}"
         )
-    if mode == "valid" and any(axis.samples < axis.taps for axis in problem.axes):
+
+
+def check_fits(template: Shape, image: Shape, mode: Any) -> None:
+    if isinstance(mode, str) and mode == "valid" and any(map(operator.gt, template, image)):
         raise BadValue(
-            f"the template, {problem.h_shape}, does not fit into x, {problem.x_shape}: "
+            f"the template, {template}, does not fit into the image, {image}: "
             "swap them, or pass mode='same' or 'full'"
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distconv.core.boxes import Box
+from distconv.core.boxes import Box, ceil_div
 from distconv.core.errors import BadValue
 from distconv.core.layouts import Layout
 from distconv.core.problems import Axis, Problem
@@ -65,18 +65,23 @@ class Banking(Errand):
             problem = dataclasses.replace(problem, axes=stacked + problem.axes[1:])
         return self.request._replace(problem=problem, result_shape=problem.y_shape, result_dtype=dtype)
 
-    def apply(self, x: Any, box: Box, room: int, heed: Heed | None = None, **changed: Any) -> list[Any]:
+    def apply(self, x: Any, box: Box, room: int, progress: Progress, **changed: Any) -> list[Any]:
         """The maps, or the stack, of the filters' parts in that box."""
         dtype = self.request.problem.dtype
         options = self.options._replace(
             dtype=np.finfo(dtype).dtype if self.summary.is_real else dtype, **changed
         )
-        wanted = self._wanted | {"progress": heed and (lambda *_: heed())}
+        wanted = self._wanted | {"progress": progress}
         found = Bank(x, self.kernel.filters(box), options, wanted, None, None, room).run()
         return list(found) if self.summary.is_tuple else [found]
 
     def in_one_piece(self, x: ShardedArray, room: int, progress: Progress) -> ShardedArray:
-        maps, group = self.apply(x, Box.whole(self.kernel.shape), room // 4), group_of(x.team)
+        group, total = group_of(x.team), math.prod(self.task.request.result_shape)
+
+        def tell(done: int, filters: int) -> None:
+            progress(total * done // (filters + 1), total)  # writing is the last step
+
+        maps = self.apply(x, Box.whole(self.kernel.shape), room // 4, tell)
         layout, dtype, xp = maps[0]._layout, self.task.request.result_dtype, group.device.xp
         with group.agreement(self.name), group.device.active():
             y = _joined(list(map(operands.local, maps)), self.summary, xp)
@@ -93,8 +98,15 @@ class _Maps(WindowTask):
 
     @property
     def whole(self) -> Blocks:
-        uncut = (0,) * self._summary.is_tuple
-        return Blocks.whole(self.request.problem, divides_kernel=False, holds_margins=True, uncut=uncut)
+        summary, problem = self._summary, self.request.problem
+        is_tallied = summary.wants("max", "argmax", "var", "energy") or not summary.is_linear(
+            self.request.nan
+        )
+        effort = (
+            ceil_div(self._errand.kernel.shape[0], len(summary.names)) if summary.names and is_tallied else 1
+        )
+        uncut = (0,) * summary.is_tuple
+        return Blocks.whole(problem, divides_kernel=False, holds_margins=True, uncut=uncut, effort=effort)
 
     def working_bytes(self, part: Problem, workspace: int, is_gpu: bool) -> int:
         summary, samples, size = self._summary, math.prod(part.x_shape), part.dtype.itemsize
@@ -119,7 +131,7 @@ class _Maps(WindowTask):
             x = x[Box.whole(piece.window.shape).slices].reshape(window.shape)
             numbers = range(filters.taps) if summary.names else piece.outputs.ranges[0]
             maps = errand.apply(
-                x, Box((numbers, *taps.ranges)), room, heed, device=device.name, cval=0, **valid
+                x, Box((numbers, *taps.ranges)), room, lambda *_: heed(), device=device.name, cval=0, **valid
             )
             cuts = zip(outputs.within(window), axes, strict=True)
             crop = (cut if axis.convolved and not valid else slice(None) for cut, axis in cuts)

@@ -73,4 +73,5 @@ class FileConvolution(FileJob):
                 {"reduce": reduce, "magnitude": magnitude, "weights": weights}, image, kernel, options
             )
 
-        super().__init__(commission, (source, kernel, target), (mode, correlate, bool(bank)), **options)
+        fixed = Options(mode, correlate=correlate, bank=bool(bank))
+        super().__init__(commission, source, kernel, target, fixed, **options)

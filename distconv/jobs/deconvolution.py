@@ -31,10 +31,9 @@ from distconv.planning.banks import Progress
 from distconv.planning.requests import Options
 from distconv.ranks.sharded import ShardedArray
 from distconv.streaming.ladders import Storage
-from distconv.streaming.sizing import Memory, Sizing
+from distconv.streaming.sizing import LONGEST_BLOCK, Memory, Sizing
 
 DISK = 1e9  # bytes a second that a rank is taken to read or write
-LONGEST_BLOCK = 120  # predicted seconds: a kill loses no more, and progress is told as often
 ESTIMATE = re.compile(r"after-(\d{1,9})\.npy")  # so many iterations
 
 
@@ -54,6 +53,8 @@ class Deconvolving(Errand):
     name = "deconvolve_file"
 
     def __init__(self, iterations: Any, image: Info, kernel: Kernel, options: Options) -> None:
+        if options.axes is None:
+            kernel.keep_channels_apart(image.shape)
         super().__init__(image, kernel, options)
         check_request(self.request)
         self.iterations, problem = checked_count(iterations, 1), self.request.problem
@@ -78,11 +79,11 @@ class Stage(NamedTuple):
 
 
 class FileDeconvolution(FileJob):
+    known = (*MEANS, "boundary", "center")
+
     def __init__(self, source: PathLike, psf: Any, target: PathLike, iterations: int, **options: Any) -> None:
-        known, options = (*MEANS, "boundary", "center"), {"boundary": "reflect"} | options
-        super().__init__(
-            partial(Deconvolving, iterations), (source, psf, target), ("same", False, False), known, **options
-        )
+        commission, options = partial(Deconvolving, iterations), {"boundary": "reflect"} | options
+        super().__init__(commission, source, psf, target, Options("same"), **options)
         self._iterations = int(iterations)
 
     def _work(self, storage: Storage, budget: Memory) -> dict[str, Any]:
@@ -165,7 +166,7 @@ def _cheapest_length(total: int, ranks: int, sized: Callable[[int], Sizing]) -> 
                 break
             raise
         blocks = sizing.blocks.count
-        block = 2 * count * sizing.seconds / blocks + (sizing.x.nbytes + sizing.y.nbytes) / DISK
+        block = sizing.seconds / blocks + (sizing.x.nbytes + sizing.y.nbytes) / DISK
         if block <= LONGEST_BLOCK or not seconds:
             seconds[count] = block * ceil_div(blocks, ranks) * ceil_div(total, count)
     return min(seconds, key=seconds.__getitem__)

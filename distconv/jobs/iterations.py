@@ -61,7 +61,9 @@ class Iterations(WindowTask):
 
     @property
     def whole(self) -> Blocks:
-        return Overlapping.whole(self.request.problem, divides_kernel=False, iterations=self.count)
+        return Overlapping.whole(
+            self.request.problem, divides_kernel=False, effort=2 * self.count, iterations=self.count
+        )
 
     def working_bytes(self, part: Problem, workspace: int, is_gpu: bool) -> int:
         padded = math.prod(axis.samples + axis.convolved * (axis.taps - 1) for axis in part.axes)

@@ -16,18 +16,19 @@ from distconv.core.boxes import Box, Shape
 from distconv.core.errors import BadValue, MissingFile
 from distconv.core.layouts import Layout
 from distconv.core.units import format_shape
-from distconv.devices import CPU
+from distconv.devices import CPU, is_on_gpu
 from distconv.formats import ArrayFile, Info
 from distconv.formats.keys import NeedsKey
+from distconv.formats.metadata import Role
 from distconv.formats.named import is_named, named_kernel
 from distconv.formats.paths import PathLike, attempt, checked_path, require_file, stamp
 from distconv.formats.tables import is_table, read_table
 from distconv.jobs import members
 from distconv.methods.slices import blocks
 from distconv.planning import operands
+from distconv.planning.filters import counted
 from distconv.planning.requests import Options, Request
 from distconv.planning.sites import mirrored
-from distconv.ranks.blocks import checked_array
 from distconv.ranks.group import Group
 from distconv.ranks.sharded import ShardedArray
 from distconv.ranks.team import Team
@@ -49,10 +50,10 @@ class Kernel:
         named = _named_axes(options.axes, len(image.info.shape))
         self._values: NDArray | None = None  # for a large file
         self.linked: frozenset[Path] = frozenset()
-        self.is_sequence = options.bank and not isinstance(given, str | bytes) and members.is_sequence(given)
+        self.is_sequence = options.bank and members.is_sequence(given)
         if self.is_sequence:
-            first = operands.as_array("filter 0", given[0]) if len(given) else np.empty(0)
-            info = Info((len(given), *first.shape), first.dtype)
+            count, first = counted(given), operands.as_array("filter 0", given[0])
+            info = Info((count, *first.shape), first.dtype)
         elif is_path(given) and not is_table(checked_path(given)):
             with _opened(checked_path(given)) as file:
                 info, self.linked = file.info, file.linked
@@ -75,6 +76,7 @@ class Kernel:
         )
         self.dtype, self.is_large = info.dtype, self._values is None and not self.is_sequence
         self.axes = (places or None) if options.axes is None else options.axes
+        self._channels = [a for a, axis in enumerate(image.axes) if axis.role in (Role.CHANNEL, Role.COLOUR)]
         self.center, self.is_even = options.center, True
         if self.is_sequence:  # its shape and center are those of a frame around all members
             every = members.Lazily(range(self.shape[0]), self._member)
@@ -85,6 +87,20 @@ class Kernel:
                 found.center,
                 found.is_even,
             )
+
+    def keep_channels_apart(self, image: Shape) -> None:
+        """A PSF that spans the file's channels or colours is one for each: no lens blurs across them."""
+        spanned = [a for a in self._channels if self.shape[a] > 1]
+        if not spanned:
+            return
+        for a in spanned:
+            if self.shape[a] != image[a]:
+                raise BadValue(
+                    f"axis {a} of the image, {format_shape(image)}, counts channels or colours, and the PSF "
+                    f"has {self.shape[a]} taps along it: give one PSF for all {image[a]} or one for each, "
+                    f"or name the axes that it blurs with axes (--axes {','.join(map(str, self.axes))})"
+                )
+        self.axes = tuple(a for a in self.axes if a not in spanned)
 
     def taps(self, request: Request, box: Box) -> NDArray:
         """A part, as a convolution wants it."""
@@ -169,12 +185,11 @@ def _is_one_plane(image: ArrayFile) -> bool:
 
 def _values(given: Any, spatial: int, flat: bool) -> NDArray:
     """Of a name, an array or a table."""
+    if isinstance(given, str) and is_named(given):
+        return named_kernel(given, spatial, flat)
     if not is_path(given):
-        return (
-            named_kernel(given, spatial, flat)
-            if isinstance(given, str)
-            else CPU.asarray(checked_array(given, CPU))
-        )
+        values = operands.as_array("the kernel", given)
+        return CPU.asarray(values) if is_on_gpu(values) else values
     with attempt("read", path := checked_path(given)):
         require_file(path)
         return read_table(path, spatial)
@@ -208,7 +223,9 @@ def _check_shape(taps: Shape, image: Shape, bank: bool) -> None:
         )
     if len(taps) - bank > len(image):
         is_bank = not bank and len(taps) == len(image) + 1
-        remedy = "if its first counts filters, pass bank=True (--bank)" if is_bank else "it may have fewer"
+        remedy = (
+            "give it fewer" + is_bank * ", or if its first counts filters, convolve with bank=True (--bank)"
+        )
         raise BadValue(
             f"the kernel, {format_shape(taps)}, has more axes than the image, {format_shape(image)}: {remedy}"
         )

@@ -33,20 +33,24 @@ def match_template_file(
     The template is given as `convolve_file`'s kernel is. Of its options there are `key`, `memory`,
     `overwrite`, `progress`, `team`, `axes`, `dtype`, `strategy`, `method`, `overlap` and `device`.
     """
-    return matching_job(source, template, target, mode, **options).run()
+    return FileMatching(source, template, target, mode, **options).run()
 
 
-def matching_job(source: PathLike, template: Any, target: PathLike, mode: str, **options: Any) -> FileJob:
-    return FileJob(Matching, (source, template, target), (mode, True, False), MEANS, **options)
+class FileMatching(FileJob):
+    known = MEANS
+
+    def __init__(self, source: PathLike, template: Any, target: PathLike, mode: str, **options: Any) -> None:
+        super().__init__(Matching, source, template, target, Options(mode, correlate=True), **options)
 
 
 class Matching(Errand):
     name = "match_template_file"
 
     def __init__(self, image: Info, kernel: Kernel, options: Options) -> None:
+        matching.check_fits(kernel.shape, image.shape, options.mode)
         super().__init__(image, kernel, options)
         problem = self.request.problem
-        matching.check_request(self.request, options.mode)
+        matching.check_request(self.request)
         if any(axis.taps > 1 and not axis.convolved for axis in problem.axes):
             raise BadValue(
                 "a template must lie on the named axes alone: leave out axes (--axes), or its others"

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +20,10 @@ READ_BYTES = 1 << 20  # of a file's filters at once
 
 
 def is_sequence(given: Any) -> bool:
-    """Unless it makes an array as it is."""
+    """Unless it is a name, a path, or makes an array as it is. A dataset of HDF5 or Zarr is one."""
     if isinstance(given, list | tuple):
         return len({operands.as_array("a filter", member).shape for member in given}) > 1
-    return hasattr(given, "__len__") and not is_array(given) and not hasattr(given, "__array__")
+    return not (is_array(given) or isinstance(given, str | bytes | os.PathLike))
 
 
 class Lazily:

@@ -36,7 +36,9 @@ class Order:
     errand: Errand
     task: Task
     target: Target
-    meaning: dict[str, Any]  # all that the result depends on, besides the source's content
+    # All that the result depends on, besides the source's content. Journals store a digest of its text: to
+    # reword a key, or reorder an `Axis`, would make jobs that were begun start afresh.
+    meaning: dict[str, Any]
     progress: Progress
     team: Team
 
@@ -118,7 +120,7 @@ def checked_order(
 def _heeded(progress: Progress | None) -> Progress:
     def tell(done: int, total: int) -> None:
         try:
-            if progress:
+            if progress is not None:
                 progress(done, total)
         except BadValue as error:
             raise Interruption(*error.args) from error

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from distconv import io, signal
+from distconv import io
 from distconv.core.errors import BadType, BadValue, OutOfMemory
 from distconv.core.sizes import checked_bytes
 from distconv.devices.memory import share_heaps
@@ -14,6 +14,7 @@ from distconv.jobs import blockwise, budgets, together
 from distconv.jobs.ends import storage_of
 from distconv.jobs.orders import Commission, Order, checked_order
 from distconv.planning.banks import Progress
+from distconv.planning.requests import Options, options_of
 from distconv.ranks.team import Team, checked_team, group_of, world
 from distconv.streaming.ladders import Storage
 from distconv.streaming.sizing import Memory, Sizing
@@ -26,12 +27,16 @@ MEANS = ("axes", "dtype", "strategy", "method", "overlap", "device")  # the opti
 class FileJob:
     """Making one checks the request, and writes nothing. Both that and `run` are collective."""
 
+    known: ClassVar[tuple[str, ...] | None] = None  # the options of `convolve` that it has, if not all
+
     def __init__(
         self,
         commission: Commission,
-        files: tuple[PathLike, Any, PathLike],
-        fixed: tuple[str, bool, bool],
-        known: tuple[str, ...] | None = None,
+        source: PathLike,
+        kernel: Any,
+        target: PathLike,
+        fixed: Options,
+        /,
         *,
         key: Key = None,
         memory: int | str | None = None,
@@ -40,23 +45,22 @@ class FileJob:
         team: Team | None = None,
         **options: Any,
     ) -> None:
-        """`files` are source, kernel and target; `fixed` are mode, correlate and bank.
-
-        If the options are not all of `convolve`'s, `known` names them.
-        """
+        """`fixed` gives `mode`, `correlate` and `bank`."""
         team = world(options.get("device")) if team is None else checked_team(team)
         self._began, self.stopwatch = time.perf_counter(), Stopwatch()
         with self.stopwatch.span("plan"):
             with group_of(team).agreement("a job on files"):
-                if known and (unknown := sorted(options.keys() - known)):
+                if (known := self.known) and (unknown := sorted(options.keys() - known)):
                     raise BadType(
                         f"this job has no option {unknown[0]!r}; of convolve's it has {', '.join(known)}"
                     )
-                asked = signal.options_of(*fixed, options)
+                asked = options_of(fixed.mode, fixed.correlate, fixed.bank, options)
                 self._memory = checked_bytes(memory)
             if self._memory:
                 share_heaps()
-            self.order = checked_order(commission, *files, key, overwrite, asked, progress, team)
+            self.order = checked_order(
+                commission, source, kernel, target, key, overwrite, asked, progress, team
+            )
 
     def run(self, traced: bool = False) -> dict[str, Any]:
         """A `traced` convolution first convolves zeros, so that its times hold no compiling or connecting."""

@@ -11,13 +11,12 @@ from distconv.core.layouts import Layout, default_axis
 from distconv.core.units import format_bytes
 from distconv.jobs.orders import Order
 from distconv.jobs.traces import on_host_clock
-from distconv.planning import assembly, planner, tuning
+from distconv.planning import assembly, planner, sites, tuning
 from distconv.planning.plan import Plan, described
 from distconv.planning.planner import Question
 from distconv.ranks.creation import zeros
 from distconv.ranks.group import Group
 from distconv.ranks.sharded import ShardedArray
-from distconv.strategies.placement import Placement
 from distconv.streaming.sizing import HEADROOM, Memory, Sizing
 from distconv.streaming.stopwatch import Stopwatch
 
@@ -26,8 +25,7 @@ WORST_BLOCKS = 2  # the waste, idle ranks included, from which exchanges pay
 
 def beats(sizing: Sizing, ranks: int) -> bool:
     """Whether these blocks are so poor that it is worth having no progress to resume from."""
-    idling = math.ceil(sizing.blocks.count / ranks) * ranks / sizing.blocks.count
-    return sizing.blocks.kernel_parts > 1 or sizing.waste * idling > WORST_BLOCKS
+    return sizing.blocks.kernel_parts > 1 or sizing.waste * sizing.blocks.idling(ranks) > WORST_BLOCKS
 
 
 def fits(order: Order, budget: Memory) -> bool:
@@ -85,11 +83,9 @@ def _loaded(order: Order, watch: Stopwatch) -> ShardedArray:
 
 
 def _question(order: Order) -> Question:
-    problem, ranks = order.task.request.problem, order.group.size
-    axis = len(problem.axes) - len(order.image.shape) + default_axis(order.image.shape, ranks)
-    x = Layout.slabs(problem.x_shape, axis, ranks)
-    placement = Placement(x.boxes, None, x.resized(problem.y_shape).boxes)
-    return Question(problem, placement, assembly.machine_of(order.group), order.request.wishes)
+    shape, ranks = order.image.shape, order.group.size
+    x = Layout.slabs(shape, default_axis(shape, ranks), ranks)
+    return sites.imagined(order.task.request, assembly.machine_of(order.group), ranks, x)
 
 
 def plan_bytes(order: Order, budget: Memory) -> int:

@@ -33,7 +33,7 @@ class Reduction:
         self._scene, self._summary, self._group, self._xp = scene, summary, site.group, scene.device.xp
         self._shape, self._count, self._unsettled = site.y_shape, 0, 0
         self.interpolates = site.request.nan == "interpolate"
-        self._linear = not summary.magnitude and not self.interpolates
+        self._linear = summary.is_linear(site.request.nan)
         self._real = np.finfo(scene.dtype).dtype
         self._score = self._real if summary.magnitude else scene.dtype
 

@@ -29,6 +29,10 @@ class Summary(NamedTuple):
         """Whether it is so even of complex convolutions."""
         return self.magnitude or (bool(self.names) and not self.wants("sum", "mean"))
 
+    def is_linear(self, nan: str) -> bool:
+        """Whether sums of the results are those of the summed filters."""
+        return not self.magnitude and nan != "interpolate"
+
     def convolution_dtype(self, wanted: Any, is_complex: bool) -> Any:
         """The `dtype` for the convolutions, given the caller's for the results."""
         if is_complex and not self.magnitude and self.wants("max", "argmax"):

@@ -47,6 +47,7 @@ class Blocks:
     divides_kernel: bool = True  # whether smaller ones may take it in parts
     holds_margins: bool = False  # whether the input shows the boundary even along an axis that is not cut
     uncut: tuple[int, ...] = ()  # axes that smaller ones must keep whole
+    effort: int = 1  # a piece takes so many times the work of convolving the `part`
 
     @classmethod
     def whole(cls, problem: Problem, **rules: Any) -> Self:
@@ -73,6 +74,10 @@ class Blocks:
             axis is whole and axis.convolved and axis.boundary == "constant" for axis, whole in pairs
         )
         return replace(self.problem, axes=axes, cval=self.problem.cval if meets_cval else 0)
+
+    def idling(self, ranks: int) -> float:
+        """The busiest rank's share of them, over an even share."""
+        return ceil_div(self.count, ranks) * ranks / self.count
 
     def box(self, number: int) -> Box:
         ranges = []

@@ -54,8 +54,12 @@ def _smaller(blocks: Blocks, storage: Storage) -> Iterator[Blocks]:
         length, unit = blocks.shape[a], storage.write_unit[a]
         if 2 * (both := math.lcm(unit, storage.chunks[a])) <= length:
             unit = both
-        if length > unit and a not in blocks.uncut:
-            yield replace(blocks, shape=replaced(blocks.shape, a, _shorter(length, axis.outputs, unit)))
+        while length > unit and a not in blocks.uncut:
+            length = _shorter(length, axis.outputs, unit)
+            cut = replace(blocks, shape=replaced(blocks.shape, a, length))
+            if _padded(cut.part) < _padded(blocks.part):  # else wide borders still cover the whole axis
+                yield cut
+                break
         if axis.convolved and blocks.taps[a] > 2 and blocks.divides_kernel:
             yield replace(blocks, taps=replaced(blocks.taps, a, _shorter(blocks.taps[a], axis.taps, 1)))
 
@@ -82,7 +86,9 @@ def _cost(blocks: Blocks, storage: Storage) -> float:
     runs = _runs(part.x_shape[order], problem.x_shape[order], storage.chunks[order])
     runs += _runs(part.y_shape, problem.y_shape, storage.write_unit)
     loading = (blocks.kernel_parts > 1) * _padded(part)
-    moved = (decoded + _padded(part) + loading + math.prod(part.y_shape)) * problem.dtype.itemsize
+    moved = (
+        decoded + blocks.effort * _padded(part) + loading + math.prod(part.y_shape)
+    ) * problem.dtype.itemsize
     return blocks.count * blocks.kernel_parts * (moved + runs * RUN_COST + PIECE_COST)
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES, DISK_BLOCK_BYTES = 16 << 20, 64 << 20  # of outputs, where memory is plenty and the kernel small
 SMALL_WASTE = 1.25
+LONGEST_BLOCK = 120  # predicted seconds: a kill loses no more, and progress is told as often
 LANES = 3  # one reads, one computes, one writes
 GPU_LANES, GPU_DISK_LANES = 16, 6  # a GPU outruns many threads that copy
 RING_BYTES = 1 << 30  # pinned for those further lanes, at most
@@ -76,12 +77,13 @@ class Sizer:
         )
 
     def ways(self, blocks: Blocks) -> list[Estimate]:
-        """To compute a piece, fastest first."""
+        """To compute a piece, fastest first. Other tasks have one: that of a plain call."""
         found = planner.estimates(
             blocks.part, Placement.alone(blocks.part), self.machine, self.task.request.wishes
         )
-        found = sorted(found, key=lambda way: _seconds(blocks, way))
-        return found if self.task.is_plain else planner.competing(found, self.machine)[:1]
+        if self.task.is_plain:
+            return sorted(found, key=lambda way: _seconds(blocks, way))
+        return [min(planner.competing(found, self.machine), key=lambda way: way.seconds + way.load_seconds)]
 
     def sizing(self, rung: Rung, lanes: int, way: Estimate) -> Sizing:
         workspace = self._workspace(rung.blocks.part, way)
@@ -100,18 +102,26 @@ class Sizer:
         """The rung to take if memory is no concern."""
         most = DISK_BLOCK_BYTES if self.storage.on_disk else BLOCK_BYTES
         for number, ((blocks, _), (smaller, waste)) in enumerate(itertools.pairwise(rungs)):
-            small = math.prod(blocks.shape) * blocks.problem.dtype.itemsize <= most
-            if smaller.kernel_parts > 1 or (blocks.count >= ranks and (small or waste > SMALL_WASTE)):
+            if smaller.kernel_parts > 1 or (blocks.count >= ranks and waste > SMALL_WASTE):
+                return number
+            is_small = math.prod(blocks.shape) * blocks.problem.dtype.itemsize <= most
+            is_even = blocks.count >= ranks and blocks.idling(ranks) <= SMALL_WASTE
+            if is_small and is_even and self._is_brief(blocks):
                 return number
         return len(rungs) - 1
 
+    def _is_brief(self, blocks: Blocks) -> bool:
+        """One convolution of a small block always is."""
+        return blocks.effort == 1 or _seconds(blocks, self.ways(blocks)[0]) <= blocks.count * LONGEST_BLOCK
+
     def _best(self, rungs: list[Rung], budget: Memory) -> Sizing | None:
-        """With overlap, unless the larger blocks of a single lane halve the work."""
+        """With overlap, unless a single lane's larger blocks save more: it hides about one convolution."""
         serial = min(self._fitting(rungs, budget, overlap=False), key=attrgetter("seconds"), default=None)
         if serial is None or self.task.request.wishes.overlap is False:
             return serial
         best = min(self._fitting(rungs, budget, overlap=True), key=attrgetter("seconds"), default=serial)
-        return serial if 2 * serial.seconds < best.seconds and not self.task.request.wishes.overlap else best
+        saves = (1 + 1 / serial.blocks.effort) * serial.seconds < best.seconds
+        return serial if saves and not self.task.request.wishes.overlap else best
 
     def _fitting(self, rungs: list[Rung], budget: Memory, overlap: bool) -> Iterator[Sizing]:
         """The fastest that fits of each rung, down to one on which memory no longer forces a slow way."""
@@ -170,4 +180,6 @@ class Sizer:
 
 def _seconds(blocks: Blocks, way: Estimate) -> float:
     pieces = blocks.count * blocks.kernel_parts
-    return pieces * way.seconds + (pieces if blocks.kernel_parts > 1 else 1) * way.load_seconds
+    return (
+        pieces * blocks.effort * way.seconds + (pieces if blocks.kernel_parts > 1 else 1) * way.load_seconds
+    )

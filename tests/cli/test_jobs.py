@@ -53,7 +53,7 @@ def test_reduce(weights):
     ("line", "reason"),
     [
         ("deconvolve x.npy gaussian:1 --iterations 0", "at least 1"),
-        ("match h.npy x.npy", "at least as large"),
+        ("match h.npy x.npy", "does not fit"),
         ("convolve x.npy bank.npy --bank --reduce sum --weights nowhere.txt", "nowhere.txt"),
     ],
 )

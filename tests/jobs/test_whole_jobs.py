@@ -1,5 +1,6 @@
 """Missing data, reductions, matching and deconvolution from files: in any blocks, as in memory."""
 
+import contextlib
 import tracemalloc
 
 import numpy as np
@@ -8,11 +9,11 @@ import pytest
 import distconv
 from distconv.core.boundaries import BOUNDARIES
 from distconv.core.errors import BadValue
-from distconv.jobs import deconvolution, ends, kernels, rounds
+from distconv.jobs import deconvolution, ends, kernels, members, rounds
 from distconv.streaming import ladders, sizing
 from tests import folders
 from tests.cases import expected
-from tests.imaging.definitions import matched, spot
+from tests.imaging.definitions import deconvolved, matched, spot
 from tests.planning.test_banks import Lazy
 from tests.reference import assert_close, noise
 
@@ -98,6 +99,35 @@ def test_a_lazy_bank_of_unequal_filters(folder, options):
     assert_close(y, np.array(distconv.filter_bank(HOLED, bank, boundary="wrap", **options)))
 
 
+@pytest.mark.parametrize("library", ["h5py", "zarr"])
+def test_an_open_dataset_is_a_lazy_bank(tmp_path, library):
+    module = pytest.importorskip(library)
+    np.save(tmp_path / "x.npy", X)
+    with contextlib.ExitStack() as stack:
+        if library == "h5py":
+            bank = stack.enter_context(module.File(tmp_path / "h.h5", "w")).create_dataset("h", data=BANK)
+        else:
+            bank = module.array(BANK)
+        assert members.is_sequence(bank)
+        distconv.convolve_file(tmp_path / "x.npy", bank, tmp_path / "y.npy", bank=True, reduce="max")
+        best = distconv.filter_bank(X, bank, reduce="max")
+    for found in best, np.load(tmp_path / "y.npy"):
+        assert_close(found, np.max([expected(X, h, "same") for h in BANK], 0))
+
+
+@pytest.mark.parametrize("strategy", ["halo", "transpose"])
+def test_a_long_search_tells_its_progress_though_its_image_is_small(folder, monkeypatch, strategy):
+    monkeypatch.setattr(sizing, "DISK_BLOCK_BYTES", 1 << 26)
+    monkeypatch.setattr(sizing, "LONGEST_BLOCK", 0)
+    monkeypatch.setattr(ladders, "MOST_WASTE", 3)
+    monkeypatch.setattr(ends, "MOST_UNSYNCED", 1)
+    told, bank = set(), np.tile(BANK, (8, 1, 1))
+    options = {"bank": True, "reduce": "max", "progress": lambda done, total: told.add(done / total)}
+    y = result(distconv.convolve_file, folder, X, bank, strategy=strategy, **options)
+    assert_close(y, np.max([expected(X, h, "same") for h in BANK], 0))
+    assert len(told) > 2 and max(told) == 1
+
+
 @pytest.mark.parametrize(("mode", "strategy"), [("valid", "halo"), ("same", "halo"), ("full", "transpose")])
 def test_matching(folder, mode, strategy):
     x = 1e7 + HOLED.astype(float) / 100
@@ -123,6 +153,26 @@ def test_deconvolution_of_counts_plane_by_plane(folder, strategy):
     x = (20 * abs(noise((3, 40, 30)))).astype("uint8")
     y = result(distconv.deconvolve_file, folder, x, PSF, 4, strategy=strategy, least_blocks=1)
     assert_close(y, distconv.deconvolve(x, PSF[None], 4, dtype="float32"), slack=3)
+
+
+@pytest.mark.parametrize(("letters", "channel"), [("ZCYX", 1), ("CYX", 0), ("YXS", 2)])
+def test_a_psf_does_not_blur_across_channels_unless_asked(tmp_path, letters, channel):
+    tifffile = pytest.importorskip("tifffile")
+    x = 3 + noise([{"Z": 4, "Y": 12, "X": 10}.get(letter, 3) for letter in letters])
+    psf, source, target = abs(noise([3] * x.ndim)), tmp_path / "x.tif", tmp_path / "y.npy"
+    tifffile.imwrite(
+        source, x, ome=True, photometric="rgb" if "S" in letters else "minisblack", metadata={"axes": letters}
+    )
+
+    distconv.deconvolve_file(source, psf, target, 2)
+    apart = [deconvolved(x.take(c, channel), psf.take(c, channel), 2) for c in range(3)]
+    assert_close(np.load(target), np.stack(apart, channel), slack=3)
+
+    short = psf.take([0, 1], channel)
+    with pytest.raises(distconv.Error, match="counts channels or colours"):
+        distconv.deconvolve_file(source, short, target, 2, overwrite=True)
+    distconv.deconvolve_file(source, short, target, 2, overwrite=True, axes=range(x.ndim))
+    assert_close(np.load(target), distconv.deconvolve(x, short, 2), slack=3)
 
 
 @pytest.mark.parametrize("error", [Cancelled, BadValue])
@@ -190,7 +240,10 @@ def test_the_budget_holds(tmp_path, monkeypatch, function, kernel, options):
         (distconv.deconvolve_file, -PSF, {}, "positive sum"),
         (distconv.deconvolve_file, PSF, {"cval": 1}, "no option 'cval'"),
         (distconv.match_template_file, PSF, {"boundary": "wrap"}, "no option 'boundary'"),
-        (distconv.match_template_file, np.ones((71, 2)), {}, "at least as large"),
+        (distconv.match_template_file, np.ones((71, 2)), {}, "does not fit"),
+        (distconv.convolve_file, iter(BANK), {"bank": True}, "__len__ and __getitem__"),
+        (distconv.deconvolve_file, np.ma.masked_greater(PSF, 0.1), {}, "kernel holds"),
+        (distconv.deconvolve_file, BANK, {}, "give it fewer"),
     ],
 )
 def test_refusals_leave_nothing(tmp_path, function, kernel, options, reason):

@@ -1,0 +1,39 @@
+"""The blocks that jobs choose at their real sizes. Nothing is computed."""
+
+import math
+
+import numpy as np
+import pytest
+
+from distconv.devices import CPU
+from distconv.jobs.iterations import Iterations
+from distconv.planning.assembly import machine_of
+from distconv.planning.requests import Options, checked_request
+from distconv.ranks.group import solo
+from distconv.streaming.ladders import Storage, ladder
+from distconv.streaming.sizing import Memory, Sizer
+from distconv.streaming.tasks import Task
+
+SINGLE = np.dtype("float32")
+
+
+def request(shape, taps):
+    return checked_request(shape, SINGLE, taps, SINGLE, Options("same", boundary="reflect"), False)
+
+
+def storage(ndim):
+    return Storage(SINGLE, (1,) * ndim, (1,) * ndim, on_disk=True)
+
+
+@pytest.mark.parametrize("ranks", [3, 5, 7, 9])
+def test_no_rank_gets_much_more_than_its_share(ranks):
+    sizer = Sizer(Task(request((4096, 4096), (33, 33)), None), storage(2), machine_of(solo(CPU)))
+    count = sizer.choose(Memory(1 << 34), ranks).blocks.count
+    assert math.ceil(count / ranks) <= 1.25 * count / ranks
+
+
+def test_an_axis_that_the_borders_cover_anyway_is_not_cut():
+    task = Iterations(request((48, 256, 256), (15, 15, 15)), None, 5, resumes=False)
+    rungs = ladder(task.whole, storage(3))
+    assert {rung.blocks.shape[0] for rung in rungs} == {48}
+    assert math.prod(rungs[-1].blocks.part.x_shape) < 48 * 160 * 160
