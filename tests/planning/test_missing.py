@@ -69,6 +69,20 @@ def test_masked_entries_count_as_nan_whatever_they_hide(nan):
     np.testing.assert_array_equal(distconv.convolve(counts, H, nan=nan), want)
 
 
+@pytest.mark.parametrize("kind", ["CCDData", "Masked", "MaskedQuantity", "rows"])
+def test_other_carriers_of_masks_keep_them(kind):
+    nddata, masked = map(pytest.importorskip, ["astropy.nddata", "astropy.utils.masked"])
+    carrier = {
+        "CCDData": lambda mask: nddata.CCDData(X, unit="adu", mask=mask),
+        "Masked": lambda mask: masked.Masked(X, mask=mask),
+        "MaskedQuantity": lambda mask: masked.Masked(X << nddata.CCDData(X, unit="Jy").unit, mask=mask),
+        "rows": lambda mask: list(np.ma.masked_array(X, mask)),
+    }[kind]
+    for mask, x in (np.isnan(HOLED), HOLED), (None, X):
+        for call in distconv.convolve, distconv.match_template, distconv.deconvolve:
+            assert_close(call(carrier(mask), H), call(x, H))
+
+
 @pytest.mark.parametrize("nan", ["zero", "interpolate"])
 def test_a_plan_follows_the_policy_and_may_give_integers(nan):
     plan = distconv.plan(X, H, "same", nan=nan, dtype="int16")
