@@ -75,7 +75,7 @@ def scores(x: Array, taps: NDArray, question: Question, group: Group) -> Array:
     probe = levels.Probe(group)
     probe.take(x)
     group.finish()
-    level, (low, high) = probe.background()[0].real, _extremes(x, group)
+    level, (low, high) = probe.background(x)[0].real, _extremes(x, group)
     bad = None
     if not np.isfinite([low, high]).all():
         with group.agreement("match_template"):

@@ -17,6 +17,7 @@ from distconv.devices import CPU, Array
 from distconv.ranks.group import Group, solo
 
 PROBES = 64  # samples of each block, about
+FEWEST_PROBES = 8  # if holes leave fewer, they are taken again from what is finite
 DOMINANCE = 8  # a level counts once it is so many times the range of the middle four fifths of the samples
 
 
@@ -48,9 +49,9 @@ class Probe:
             self._room, self._on_host = room.view(x.dtype).reshape(probes.shape), on_host.view(x.dtype)
         self._room[...] = probes
 
-    def level(self) -> complex:
+    def level(self, x: Array) -> complex:
         """The `background`, or 0 unless that dwarfs the differences between samples. Collective."""
-        level, spread = self.background()
+        level, spread = self.background(x)
         found = abs(level) > DOMINANCE * spread
         self.comes_first = found or not self._group.device.is_gpu
         return level if found else 0
@@ -58,13 +59,17 @@ class Probe:
     def level_of(self, x: Array) -> complex:
         self.take(x)
         self._group.finish()
-        return self.level()
+        return self.level(x)
 
-    def background(self) -> tuple[complex, float]:
-        """The median of the finite samples that have arrived, and the range of most of them. Collective."""
+    def background(self, x: Array) -> tuple[complex, float]:
+        """The median of the finite samples that have arrived of x, and the range of most. Collective."""
         probes = self._on_host.tolist()
         if not cmath.isfinite(sum(probes)):
             probes = list(filter(cmath.isfinite, probes))
+            if len(probes) < FEWEST_PROBES:
+                rest = x[self._group.device.xp.isfinite(x)]
+                again = CPU.asarray(rest[_lattice(rest.shape)], self._on_host.dtype)
+                probes = again[np.isfinite(again)].tolist()
         if self._on_host.dtype.kind != "c":
             return self._middle(probes)
         real, across = self._middle([probe.real for probe in probes])
@@ -86,7 +91,9 @@ class Probe:
 def level_on_host(x: NDArray, dtype: np.dtype) -> complex:
     """Of samples of any type, that are to be convolved in `dtype`."""
     with np.errstate(over="ignore"):
-        return Probe(solo(CPU)).level_of(x[_lattice(x.shape)].astype(dtype).ravel())
+        probe = Probe(solo(CPU))
+        probe.take(x[_lattice(x.shape)].astype(dtype).ravel())
+        return probe.level(x)
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,7 +34,7 @@ def hope(solver: Solver, request: Request, x: Array, y: Array, timeline: Timelin
     probe.take(x)
     if not solver.finished():
         return False
-    return solver.run(x, y, timeline, level) if (level := probe.level()) else True
+    return solver.run(x, y, timeline, level) if (level := probe.level(x)) else True
 
 
 def mend(solver: Solver, request: Request, x: Array, y: Array, timeline: Timeline = UNTIMED) -> None:

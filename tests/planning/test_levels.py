@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import distconv
+from distconv.planning.levels import level_on_host
 from tests.anywhere import anywhere, placed, whole
 from tests.cases import expected
 from tests.reference import assert_close, noise
@@ -52,6 +53,16 @@ def test_holes_and_complex_offsets_do_no_harm():
     x = (SKY - 1j * SKY[::-1]).astype("complex64")
     x[40:70, 20:90] = np.nan
     assert_keeps_the_detail(distconv.convolve(x, EDGES, "valid"), expected(x, EDGES, "valid"))
+
+
+@anywhere
+def test_it_is_found_though_holes_swallow_all_probes(sharded):
+    x = np.full_like(SKY, np.nan)
+    x[:, :8] = SKY[:, :8]
+    want = expected(x, EDGES, "valid")
+    assert_keeps_the_detail(distconv.convolve(placed(x, sharded), EDGES, "valid"), want)
+    assert_keeps_the_detail(distconv.filter_bank(placed(x, sharded), [EDGES], "valid", reduce="max"), want)
+    assert level_on_host(x.astype(float), x.dtype) in SKY
 
 
 def test_a_banks_scores_get_each_filters_share_of_it_back():
