@@ -15,13 +15,13 @@ from distconv.devices import Array, Device
 from distconv.formats import Info
 from distconv.jobs.errands import Errand
 from distconv.jobs.kernels import Kernel, read_numbers
-from distconv.planning import operands, results
+from distconv.planning import results
 from distconv.planning.banks import Bank, Progress, result_dtypes
 from distconv.planning.missing import check_can_hold_nan
 from distconv.planning.requests import Options, Request
 from distconv.planning.summaries import Summary, checked_summary
 from distconv.ranks.sharded import ShardedArray
-from distconv.ranks.team import group_of
+from distconv.ranks.team import Team, group_of
 from distconv.streaming.blocks import Blocks, Piece
 from distconv.streaming.sizing import Sizing
 from distconv.streaming.tasks import Heed, WindowTask, Work
@@ -65,15 +65,22 @@ class Banking(Errand):
             problem = dataclasses.replace(problem, axes=stacked + problem.axes[1:])
         return self.request._replace(problem=problem, result_shape=problem.y_shape, result_dtype=dtype)
 
-    def apply(self, x: Any, box: Box, room: int, progress: Progress, **changed: Any) -> list[Any]:
+    def apply(
+        self, x: Any, box: Box, room: int, progress: Progress, team: Team | None = None, **changed: Any
+    ) -> list[Any]:
         """The maps, or the stack, of the filters' parts in that box."""
         dtype = self.request.problem.dtype
         options = self.options._replace(
             dtype=np.finfo(dtype).dtype if self.summary.is_real else dtype, **changed
         )
         wanted = self._wanted | {"progress": progress}
-        found = Bank(x, self.kernel.filters(box), options, wanted, None, None, room).run()
+        found = Bank(x, self.kernel.filters(box), options, wanted, team, None, room).run()
         return list(found) if self.summary.is_tuple else [found]
+
+    def shares_filters(self, ranks: int, room: int, is_gpu: bool) -> bool:
+        """Then only the maps travel. Combining them takes as much again."""
+        may = self.summary.names and self.request.wishes.strategy is None and self.kernel.shape[0] >= ranks
+        return bool(may) and 4 * self.task.working_bytes(self.task.request.problem, 0, is_gpu) <= room
 
     def in_one_piece(self, x: ShardedArray, room: int, progress: Progress) -> ShardedArray:
         group, total = group_of(x.team), math.prod(self.task.request.result_shape)
@@ -81,10 +88,15 @@ class Banking(Errand):
         def tell(done: int, filters: int) -> None:
             progress(total * done // (filters + 1), total)  # writing is the last step
 
-        maps = self.apply(x, Box.whole(self.kernel.shape), room // 4, tell)
-        layout, dtype, xp = maps[0]._layout, self.task.request.result_dtype, group.device.xp
+        shares = self.shares_filters(group.size, room, group.device.is_gpu)
+        maps = self.apply(
+            x.gather(None) if shares else x, Box.whole(self.kernel.shape), room // 4, tell, x.team
+        )
+        layout = x._layout.resized(maps[0].shape) if shares else maps[0]._layout
+        dtype, xp = self.task.request.result_dtype, group.device.xp
         with group.agreement(self.name), group.device.active():
-            y = _joined(list(map(operands.local, maps)), self.summary, xp)
+            mine = layout.boxes[group.rank].slices
+            y = _joined([xp.asarray(each[mine]) if shares else each.local for each in maps], self.summary, xp)
             if dtype.kind in "iu" and not xp.isfinite(y).all():
                 check_can_hold_nan(dtype)
             y = y if y.dtype == dtype else results.converted(y, dtype, xp)

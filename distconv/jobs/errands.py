@@ -33,6 +33,10 @@ class Errand:
     def means(self) -> dict[str, Any]:
         return {name: getattr(self.options, name) for name in ("dtype", "strategy", "method")}
 
+    def shares_filters(self, ranks: int, room: int, is_gpu: bool) -> bool:
+        """Whether in one piece each rank holds all of the image, and not a part."""
+        return False
+
     def in_one_piece(self, x: ShardedArray, room: int, progress: Progress) -> ShardedArray:
         """The whole job on all ranks together, where that is more than a plan's call."""
         raise NotImplementedError

@@ -66,12 +66,9 @@ def _convolved(order: Order, room: int, watch: Stopwatch) -> tuple[ShardedArray,
 
 
 def _otherwise(order: Order, room: int, watch: Stopwatch) -> tuple[ShardedArray, dict[str, Any]]:
-    group, x, choices = (
-        order.group,
-        _loaded(order, watch),
-        tuning.shortlist(_question(order), False).ranked[0],
-    )
-    sent = group.bytes_sent
+    group, x = order.group, _loaded(order, watch)
+    ranks = 1 if order.errand.shares_filters(group.size, room, group.device.is_gpu) else group.size
+    choices, sent = tuning.shortlist(_question(order, ranks), False).ranked[0], group.bytes_sent
     with watch.span("convolve", "compute"):
         y = order.errand.in_one_piece(x, room, order.progress)
     return y, described(group, choices) | {"bytes_sent": group.bytes_sent - sent}
@@ -82,15 +79,15 @@ def _loaded(order: Order, watch: Stopwatch) -> ShardedArray:
         return io.load(order.source, team=order.team, key=order.key)
 
 
-def _question(order: Order) -> Question:
-    shape, ranks = order.image.shape, order.group.size
+def _question(order: Order, ranks: int) -> Question:
+    shape = order.image.shape
     x = Layout.slabs(shape, default_axis(shape, ranks), ranks)
     return sites.imagined(order.task.request, assembly.machine_of(order.group), ranks, x)
 
 
 def plan_bytes(order: Order, budget: Memory) -> int:
     """What the plan may take on each rank's device. Refuses a job that the ranks cannot hold."""
-    request, group, question = order.task.request, order.group, _question(order)
+    request, group, question = order.task.request, order.group, _question(order, order.group.size)
     problem, placement, *_ = question
     found = planner.estimates(*question)
 

@@ -9,7 +9,7 @@ import pytest
 import distconv
 from distconv.core.boundaries import BOUNDARIES
 from distconv.core.errors import BadValue
-from distconv.jobs import deconvolution, ends, kernels, members, rounds
+from distconv.jobs import deconvolution, ends, kernels, members, rounds, together
 from distconv.streaming import ladders, sizing
 from tests import folders
 from tests.cases import expected
@@ -97,6 +97,20 @@ def test_a_lazy_bank_of_unequal_filters(folder, options):
     bank = [noise(shape) for shape in [(2, 7), (6, 1), (3, 3)]]
     y = result(distconv.convolve_file, folder, HOLED, Lazy(bank), bank=True, boundary="wrap", **options)
     assert_close(y, np.array(distconv.filter_bank(HOLED, bank, boundary="wrap", **options)))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(("mode", "reduce"), [("same", MAPS), ("full", "energy")])
+def test_ranks_share_out_the_filters_of_an_image_that_is_too_small_to_cut(
+    shared_path, monkeypatch, mode, reduce
+):
+    monkeypatch.setattr(together, "WORST_BLOCKS", 0)
+    team, bank, folder = distconv.world(), Lazy(BANK), folders.Folder(shared_path)
+    options = {"bank": True, "reduce": reduce, "strategy": "auto", "least_blocks": 1}
+    y = result(distconv.convolve_file, folder, HOLED, bank, mode, **options)
+    assert_close(y, np.array(distconv.filter_bank(HOLED, BANK, mode, reduce=reduce), float))
+    last = team.comm.allreduce(bank.read.count(len(BANK) - 1))
+    assert team.size == 1 or last == team.size + 1  # by all to check it, and by one to convolve
 
 
 @pytest.mark.parametrize("library", ["h5py", "zarr"])
