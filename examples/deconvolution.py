@@ -1,6 +1,6 @@
 """Deconvolve a microscope's z-stack of filaments and beads.
 
-python examples/deconvolution.py FOLDER [SIDE]
+python examples/deconvolution.py [FOLDER [SIDE]]
 """
 
 import sys
@@ -11,7 +11,8 @@ import numpy as np
 
 import distconv
 
-folder, side = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 160
+folder, side = Path(*sys.argv[1:2]), int(sys.argv[2]) if sys.argv[2:] else 160
+folder.mkdir(parents=True, exist_ok=True)
 
 random = np.random.default_rng(2)
 specimen = np.ones((side // 2, side, side), "float32")

@@ -1,6 +1,6 @@
 """Map the direction and the spacing of ridges with a bank of complex Gabor filters of unequal size.
 
-python examples/gabor.py FOLDER [SIDE]
+python examples/gabor.py [FOLDER [SIDE]]
 """
 
 import sys
@@ -11,7 +11,8 @@ import numpy as np
 
 import distconv
 
-folder, side = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 384
+folder, side = Path(*sys.argv[1:2]), int(sys.argv[2]) if sys.argv[2:] else 384
+folder.mkdir(parents=True, exist_ok=True)
 PERIODS, ANGLES = np.geomspace(5, 24, 12), np.arange(0, 180, 7.5)
 
 

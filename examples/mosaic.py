@@ -1,6 +1,6 @@
 """Smooth a FITS mosaic across its chip gaps and masked stars, from file to file.
 
-python examples/mosaic.py FOLDER [SIDE]
+python examples/mosaic.py [FOLDER [SIDE]]
 """
 
 import sys
@@ -12,7 +12,8 @@ from astropy.io import fits
 
 import distconv
 
-folder, side = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1200
+folder, side = Path(*sys.argv[1:2]), int(sys.argv[2]) if sys.argv[2:] else 1200
+folder.mkdir(parents=True, exist_ok=True)
 
 # A spiral galaxy, fainter than the noise, on a bright sky.
 random = np.random.default_rng(1)

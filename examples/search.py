@@ -1,6 +1,6 @@
 """Find particles at unknown angles in noise, with templates that are made while the search runs.
 
-python examples/search.py FOLDER [SIDE]
+python examples/search.py [FOLDER [SIDE]]
 """
 
 import sys
@@ -11,7 +11,8 @@ import numpy as np
 
 import distconv
 
-folder, side = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 512
+folder, side = Path(*sys.argv[1:2]), int(sys.argv[2]) if sys.argv[2:] else 512
+folder.mkdir(parents=True, exist_ok=True)
 ATOMS = np.random.default_rng(3).uniform(-1, 1, (2, 24)).T @ (17, 8j)
 
 

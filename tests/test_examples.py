@@ -21,7 +21,7 @@ def test_runs(name, tmp_path, monkeypatch, capsys):
     pytest.importorskip("astropy" if name == "mosaic" else "matplotlib")
     side, outcome = SIDES_AND_OUTCOMES[name]
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setattr(sys, "argv", [name, str(tmp_path), str(side)])
+    monkeypatch.setattr(sys, "argv", [name, str(tmp_path / "new"), str(side)])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert re.search(outcome, capsys.readouterr().out)
-    assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+    assert (tmp_path / "new" / f"{name}.png").stat().st_size > 10_000
