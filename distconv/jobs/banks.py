@@ -17,7 +17,7 @@ from distconv.jobs.errands import Errand
 from distconv.jobs.kernels import Kernel, read_numbers
 from distconv.planning import results
 from distconv.planning.banks import Bank, Progress, result_dtypes
-from distconv.planning.missing import check_can_hold_nan
+from distconv.planning.missing import check_can_hold
 from distconv.planning.requests import Options, Request
 from distconv.planning.summaries import Summary, checked_summary
 from distconv.ranks.sharded import ShardedArray
@@ -97,8 +97,7 @@ class Banking(Errand):
         with group.agreement(self.name), group.device.active():
             mine = layout.boxes[group.rank].slices
             y = _joined([xp.asarray(each[mine]) if shares else each.local for each in maps], self.summary, xp)
-            if dtype.kind in "iu" and not xp.isfinite(y).all():
-                check_can_hold_nan(dtype)
+            check_can_hold(dtype, y, xp)
             y = y if y.dtype == dtype else results.converted(y, dtype, xp)
         return ShardedArray(Layout(((0, len(maps)),) * self.summary.is_tuple + layout.edges), x.team, y)
 

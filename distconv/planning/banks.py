@@ -195,8 +195,7 @@ class Bank:
         xp = self._scene.device.xp
         if values.dtype == dtype:
             return values
-        if dtype.kind in "iu" and not xp.isfinite(values).all():
-            missing.check_can_hold_nan(dtype)
+        missing.check_can_hold(dtype, values, xp)
         return results.converted(values, dtype, xp)
 
 

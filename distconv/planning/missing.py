@@ -50,8 +50,7 @@ def mend(solver: Solver, request: Request, x: Array, y: Array, timeline: Timelin
         spoil(y, bad, request.unknown_outside, solver.question, group)
     if request.result_dtype.kind in "iu":
         with group.agreement("looking for NaNs"), group.device.active():
-            if not group.device.xp.isfinite(y).all():
-                check_can_hold_nan(request.result_dtype)
+            check_can_hold(request.result_dtype, y, group.device.xp)
 
 
 def cleaned(x: Array, request: Request, group: Group) -> tuple[Array, Array | None, complex]:
@@ -73,6 +72,11 @@ def stand_in(request: Request, level: complex) -> complex:
             "replace it, or pass nan='propagate', 'zero' or 'interpolate'"
         )
     return level if request.nan == "propagate" else 0
+
+
+def check_can_hold(dtype: np.dtype, values: Array, xp: Any) -> None:
+    if dtype.kind in "iu" and not xp.isfinite(values).all():
+        check_can_hold_nan(dtype)
 
 
 def check_can_hold_nan(dtype: np.dtype) -> None:

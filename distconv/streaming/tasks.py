@@ -77,8 +77,7 @@ class _Worker:
 
     def run(self, piece: Piece, careful: bool, level: complex, tray: Tray) -> None:
         y = self._work(piece, self._staging.samples(piece, level, tray.x))
-        if tray.y.dtype.kind in "iu" and not self._staging.device.xp.isfinite(y).all():
-            missing.check_can_hold_nan(tray.y.dtype)
+        missing.check_can_hold(tray.y.dtype, y, self._staging.device.xp)
         self._staging.deliver(y, tray.y[Box.whole(y.shape).slices])
         tray.alarm.fill(0)
 
