@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from distconv.formats import Info, Key
+from distconv.formats import ArrayFile, Key
 from distconv.formats.paths import PathLike
 from distconv.jobs.banks import Banking
 from distconv.jobs.errands import Errand
@@ -66,12 +66,14 @@ class FileConvolution(FileJob):
         weights: Any = None,
         **options: Any,
     ) -> None:
-        def commission(image: Info, kernel: Kernel, options: Options) -> Errand:
-            if reduce is None and magnitude is False and weights is None and not kernel.is_sequence:
-                return Errand(image, kernel, options)
-            return Banking(
-                {"reduce": reduce, "magnitude": magnitude, "weights": weights}, image, kernel, options
+        def commission(image: ArrayFile, given: Any, options: Options) -> Errand:
+            kernel, wanted = (
+                Kernel(given, image, options),
+                {"reduce": reduce, "magnitude": magnitude, "weights": weights},
             )
+            if reduce is None and magnitude is False and weights is None and not kernel.is_sequence:
+                return Errand(image.info, kernel, options)
+            return Banking(wanted, image.info, kernel, options)
 
         fixed = Options(mode, correlate=correlate, bank=bool(bank))
         super().__init__(commission, source, kernel, target, fixed, **options)

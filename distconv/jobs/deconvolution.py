@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 from distconv.core.boxes import Box, ceil_div
 from distconv.core.errors import OutOfMemory
-from distconv.formats import Info
+from distconv.formats import ArrayFile, Info
 from distconv.formats.paths import PathLike, attempt
 from distconv.imaging.deconvolution import check_request, checked_count, deconvolve
 from distconv.imaging.lucy import normalised
 from distconv.jobs import blockwise, together
 from distconv.jobs.errands import Errand
 from distconv.jobs.iterations import Iterations
-from distconv.jobs.kernels import Kernel
+from distconv.jobs.psfs import Psf
 from distconv.jobs.running import MEANS, FileJob, blocks_or_none
 from distconv.jobs.targets import Target
 from distconv.planning.banks import Progress
@@ -52,10 +52,8 @@ def deconvolve_file(
 class Deconvolving(Errand):
     name = "deconvolve_file"
 
-    def __init__(self, iterations: Any, image: Info, kernel: Kernel, options: Options) -> None:
-        if options.axes is None:
-            kernel.keep_channels_apart(image.shape)
-        super().__init__(image, kernel, options)
+    def __init__(self, iterations: Any, image: ArrayFile, given: Any, options: Options) -> None:
+        super().__init__(image.info, Psf(given, image, options), options)
         check_request(self.request)
         self.iterations, problem = checked_count(iterations, 1), self.request.problem
         psf = normalised(self.task.kernel(Box.whole(problem.h_shape)), problem)

@@ -19,7 +19,6 @@ from distconv.core.units import format_shape
 from distconv.devices import CPU, is_on_gpu
 from distconv.formats import ArrayFile, Info
 from distconv.formats.keys import NeedsKey
-from distconv.formats.metadata import Role
 from distconv.formats.named import is_named, named_kernel
 from distconv.formats.paths import PathLike, attempt, checked_path, require_file, stamp
 from distconv.formats.tables import is_table, read_table
@@ -68,15 +67,14 @@ class Kernel:
             info = Info(self._values.shape, self._values.dtype)
         _check_shape(info.shape, image.info.shape, options.bank)
 
-        places = _places(len(info.shape) - options.bank, named, image)
+        places = self._places(len(info.shape) - options.bank, named, image)
         self._added = tuple(a + options.bank for a in range(len(image.info.shape)) if a not in places)
         lengths = iter(info.shape)
         self.shape = tuple(
             1 if a in self._added else next(lengths) for a in range(len(info.shape + self._added))
         )
         self.dtype, self.is_large = info.dtype, self._values is None and not self.is_sequence
-        self.axes = (places or None) if options.axes is None else options.axes
-        self._channels = [a for a, axis in enumerate(image.axes) if axis.role in (Role.CHANNEL, Role.COLOUR)]
+        self.axes: Any = (places or None) if options.axes is None else options.axes
         self.center, self.is_even = options.center, True
         if self.is_sequence:  # its shape and center are those of a frame around all members
             every = members.Lazily(range(self.shape[0]), self._member)
@@ -88,19 +86,17 @@ class Kernel:
                 found.is_even,
             )
 
-    def keep_channels_apart(self, image: Shape) -> None:
-        """A PSF that spans the file's channels or colours is one for each: no lens blurs across them."""
-        spanned = [a for a in self._channels if self.shape[a] > 1]
-        if not spanned:
-            return
-        for a in spanned:
-            if self.shape[a] != image[a]:
-                raise BadValue(
-                    f"axis {a} of the image, {format_shape(image)}, counts channels or colours, and the PSF "
-                    f"has {self.shape[a]} taps along it: give one PSF for all {image[a]} or one for each, "
-                    f"or name the axes that it blurs with axes (--axes {','.join(map(str, self.axes))})"
-                )
-        self.axes = tuple(a for a in self.axes if a not in spanned)
+    def _places(self, spanned: int, named: tuple[int, ...], image: ArrayFile) -> tuple[int, ...]:
+        """The image's axes on which the kernel's lie."""
+        every, spatial = tuple(range(len(image.info.shape))), image.spatial_axes
+        if spanned in (len(named), len(every)):
+            return named if spanned == len(named) else every
+        if spanned > len(spatial):
+            raise BadValue(
+                f"the kernel has {spanned} axes, but the image has only {len(spatial)} spatial ones: "
+                f"name the {spanned} that it lies on with axes (--axes)"
+            )
+        return spatial[len(spatial) - spanned :]
 
     def taps(self, request: Request, box: Box) -> NDArray:
         """A part, as a convolution wants it."""
@@ -199,19 +195,6 @@ def _named_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     with suppress(TypeError, ValueError, OverflowError):  # the request refuses bad axes
         return tuple(sorted(normalize_axis_tuple(axes, ndim)))
     return ()
-
-
-def _places(spanned: int, named: tuple[int, ...], image: ArrayFile) -> tuple[int, ...]:
-    """The image's axes on which the kernel's lie."""
-    every, spatial = tuple(range(len(image.info.shape))), image.spatial_axes
-    if spanned in (len(named), len(every)):
-        return named if spanned == len(named) else every
-    if spanned > len(spatial):
-        raise BadValue(
-            f"the kernel has {spanned} axes, but the image has only {len(spatial)} spatial ones: "
-            f"name the {spanned} that it lies on with axes (--axes)"
-        )
-    return spatial[len(spatial) - spanned :]
 
 
 def _check_shape(taps: Shape, image: Shape, bank: bool) -> None:

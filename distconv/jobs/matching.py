@@ -10,7 +10,7 @@ from distconv.core.boxes import Box
 from distconv.core.errors import BadValue
 from distconv.core.problems import Problem
 from distconv.devices import Array, Device
-from distconv.formats import Info
+from distconv.formats import ArrayFile
 from distconv.formats.paths import PathLike
 from distconv.imaging import matching, variations
 from distconv.jobs.errands import Errand
@@ -46,9 +46,10 @@ class FileMatching(FileJob):
 class Matching(Errand):
     name = "match_template_file"
 
-    def __init__(self, image: Info, kernel: Kernel, options: Options) -> None:
-        matching.check_fits(kernel.shape, image.shape, options.mode)
-        super().__init__(image, kernel, options)
+    def __init__(self, image: ArrayFile, template: Any, options: Options) -> None:
+        kernel = Kernel(template, image, options)
+        matching.check_fits(kernel.shape, image.info.shape, options.mode)
+        super().__init__(image.info, kernel, options)
         problem = self.request.problem
         matching.check_request(self.request)
         if any(axis.taps > 1 and not axis.convolved for axis in problem.axes):

@@ -10,10 +10,10 @@ from distconv import io
 from distconv.core.boxes import Shape
 from distconv.core.errors import BadValue
 from distconv.core.units import format_shape
-from distconv.formats import Info, Key
+from distconv.formats import ArrayFile, Info, Key
 from distconv.formats.paths import PathLike, attempt, checked_path, nested, same_file, stamp
 from distconv.jobs.errands import Errand
-from distconv.jobs.kernels import Kernel, is_path
+from distconv.jobs.kernels import is_path
 from distconv.jobs.targets import Interruption, Target
 from distconv.planning.banks import Progress, check_progress
 from distconv.planning.requests import Options, Request
@@ -24,7 +24,7 @@ from distconv.ranks.sharded import ShardedArray
 from distconv.ranks.team import Team, group_of
 from distconv.streaming.tasks import Task
 
-Commission = Callable[[Info, Kernel, Options], Errand]
+Commission = Callable[[ArrayFile, Any, Options], Errand]  # given the image and the caller's kernel
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,9 @@ def checked_order(
         check_device(team, options.device)
         _check_distinct(target, source=source, kernel=given_kernel)
         with io.opened(source, key) as file:
-            image, kernel = _checked_image(file.info), Kernel(given_kernel, file, options)
+            image, errand = _checked_image(file.info), commission(file, given_kernel, options)
+        kernel, options, request, made = errand.kernel, errand.options, errand.request, errand.task.request
         _check_unlinked(target, source=file.linked, kernel=kernel.linked)
-        errand = commission(image, kernel, options)
-        options, request, made = errand.options, errand.request, errand.task.request
         problem = request.problem
         checked_dtype(problem.dtype, group.device)
         drafted = Target(target, Info(made.problem.y_shape, made.result_dtype), overwrite, group)

@@ -50,7 +50,7 @@ def is_array(filters: Any) -> bool:
 
 def counted(filters: Any) -> int:
     """Of an array, or of a sequence. Zarr's arrays have a shape but no length."""
-    is_counted = isinstance(filters, Sized) or getattr(filters, "shape", ())
+    is_counted = isinstance(filters, Sized) or bool(getattr(filters, "shape", None))
     is_indexed = filters.ndim if is_array(filters) else hasattr(filters, "__getitem__")
     if not (is_counted and is_indexed) or isinstance(filters, str | bytes | Mapping):
         raise BadType(

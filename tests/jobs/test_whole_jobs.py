@@ -189,6 +189,15 @@ def test_a_psf_does_not_blur_across_channels_unless_asked(tmp_path, letters, cha
     assert_close(np.load(target), distconv.deconvolve(x, short, 2), slack=3)
 
 
+def test_psfs_for_each_channel_serve_every_time_point(tmp_path):
+    tifffile = pytest.importorskip("tifffile")
+    x, psf = 3 + noise((2, 4, 2, 9, 8)), abs(noise((3, 2, 3, 4)))
+    tifffile.imwrite(tmp_path / "x.tif", x, imagej=True, metadata={"axes": "TZCYX"})
+    distconv.deconvolve_file(tmp_path / "x.tif", psf, tmp_path / "y.npy", 2)
+    for t, c in np.ndindex(2, 2):
+        assert_close(np.load(tmp_path / "y.npy")[t, :, c], deconvolved(x[t, :, c], psf[:, c], 2), slack=3)
+
+
 @pytest.mark.parametrize("error", [Cancelled, BadValue])
 def test_deconvolution_resumes_within_a_stage_and_with_stages_of_another_length(folder, monkeypatch, error):
     monkeypatch.setattr(ends, "MOST_UNSYNCED", 1)
