@@ -9,6 +9,7 @@ from distconv import devices
 from distconv.core.boxes import Shape
 from distconv.core.errors import BadType, BadValue, Error
 from distconv.core.layouts import Layout
+from distconv.core.masks import with_its_mask
 from distconv.devices import CPU, Array, Device
 from distconv.ranks.sharded import ShardedArray
 
@@ -19,7 +20,7 @@ def as_array(name: str, value: Any) -> Any:
     """A NumPy, masked, CuPy or sharded array of numbers, left where it lies."""
     if not isinstance(value, _KEPT_AS_THEY_ARE) and not devices.is_on_gpu(value):
         try:
-            value = value if type(value) is np.ndarray else _with_its_mask(value)
+            value = value if type(value) is np.ndarray else with_its_mask(value)
         except Error:
             raise
         except (TypeError, ValueError, RuntimeError) as error:
@@ -29,16 +30,6 @@ def as_array(name: str, value: Any) -> Any:
         raise BadType(f"{name} must hold numbers, not {value.dtype}")
     check_aligned(name, value)
     return value
-
-
-def _with_its_mask(value: Any) -> np.ndarray:
-    """NumPy drops that of astropy's `Masked` and `CCDData`, and those of the planes in a list."""
-    array, mask = np.asarray(value), getattr(value, "mask", None)
-    if isinstance(value, list | tuple) and array.ndim > 1 and any(hasattr(part, "mask") for part in value):
-        mask = np.stack([np.ma.getmaskarray(_with_its_mask(part)) for part in value])
-    if isinstance(mask, np.ndarray | np.bool_ | bool) and np.any(mask):
-        return np.ma.MaskedArray(array, mask)
-    return array
 
 
 def check_aligned(name: str, array: Any) -> None:
