@@ -80,7 +80,7 @@ class Banking(Errand):
     def shares_filters(self, ranks: int, room: int, is_gpu: bool) -> bool:
         """Then only the maps travel. Combining them takes as much again."""
         may = self.summary.names and self.request.wishes.strategy is None and self.kernel.shape[0] >= ranks
-        return bool(may) and 4 * self.task.working_bytes(self.task.request.problem, 0, is_gpu) <= room
+        return bool(may) and 2 * self.task.working_bytes(self.task.request.problem, 0, is_gpu) <= room
 
     def in_one_piece(self, x: ShardedArray, room: int, progress: Progress) -> ShardedArray:
         group, total = group_of(x.team), math.prod(self.task.request.result_shape)

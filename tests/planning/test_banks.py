@@ -99,11 +99,13 @@ def test_each_filter_follows_the_nan_policy(nan):
     assert_reduced(distconv.filter_bank(x, bank, reduce=REDUCTIONS, nan=nan), REDUCTIONS, each)
 
 
+@anywhere
 @pytest.mark.parametrize("method", ["library", "direct"])
-def test_argmax_is_the_first_of_equals(method):
-    bank = np.concatenate([BANK[:4], BANK[:4], BANK[:4]])
-    assert distconv.filter_bank(X, bank, reduce="argmax", method=method).max() == 3
-    assert not distconv.filter_bank(0 * X, BANK, reduce="argmax", method=method).any()
+def test_argmax_is_the_first_of_equals(method, sharded):
+    options = {"reduce": "argmax", "method": method, "team": distconv.world() if sharded else None}
+    bank = np.tile(BANK[:4], (12, 1, 1))  # whole batches on each of up to 4 ranks
+    assert distconv.filter_bank(X, bank, **options).max() == 3
+    assert not distconv.filter_bank(0 * X, BANK, **options).any()
 
 
 @pytest.mark.parametrize("magnitude", [False, True])
