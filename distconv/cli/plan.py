@@ -19,9 +19,8 @@ from distconv.planning import planner
 from distconv.planning.explanations import explanation
 from distconv.planning.planner import Estimate, Question
 from distconv.planning.requests import Options, Request, checked_request
-from distconv.planning.sites import shared_layouts
+from distconv.planning.sites import imagined
 from distconv.ranks.blocks import checked_dtype
-from distconv.strategies.placement import Placement
 
 FORMAT_VERSION = 1
 
@@ -35,13 +34,13 @@ def plan(
     kernel: Annotated[
         Any, typer.Option(metavar="KxK", parser=flags.shape, help="With fewer axes, it spans the last ones.")
     ],
-    ranks: Annotated[int, typer.Option(min=1, max=MOST_RANKS, help="None are started.")] = 1,
+    ranks: Annotated[int, typer.Option(min=1, max=MOST_RANKS, metavar="N", help="None are started.")] = 1,
     machine: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(MACHINES)} or a file.")] = "h100",
     grid: Annotated[
         Any, typer.Option(metavar="PxQ", parser=flags.shape, help="Ranks along each axis. Default: slabs.")
     ] = None,
     filters: Annotated[
-        int | None, typer.Option(min=1, max=MOST_FILTERS, help="A bank of so many such kernels.")
+        int | None, typer.Option(min=1, max=MOST_FILTERS, metavar="F", help="A bank of so many such kernels.")
     ] = None,
     mode: Annotated[str, typer.Option(metavar="NAME", help="full, same or valid.")] = "same",
     dtype: Annotated[str, typer.Option(metavar="NAME", help="Of the image and the kernel.")] = "float32",
@@ -64,8 +63,7 @@ def plan(
         layout = Layout.slabs(shape, default_axis(shape, ranks), ranks)
     else:
         layout = Layout.even(shape, checked_grid(grid, len(shape), ranks))
-    x, y = shared_layouts(request.problem, layout, None, ranks)
-    question = Question(request.problem, Placement(x.boxes, None, y.boxes), described, request.wishes)
+    question = imagined(request, described, ranks, layout)
     found = planner.estimates(*question)
     best = planner.competing(planner.fitting(found, described), described)[0]
 

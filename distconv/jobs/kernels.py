@@ -16,7 +16,7 @@ from distconv.core.boxes import Box, Shape
 from distconv.core.errors import BadValue, MissingFile
 from distconv.core.layouts import Layout
 from distconv.core.units import format_shape
-from distconv.devices import CPU
+from distconv.devices import CPU, is_on_gpu
 from distconv.formats import ArrayFile, Info
 from distconv.formats.keys import NeedsKey
 from distconv.formats.named import is_named, named_kernel
@@ -25,9 +25,9 @@ from distconv.formats.tables import is_table, read_table
 from distconv.jobs import members
 from distconv.methods.slices import blocks
 from distconv.planning import operands
+from distconv.planning.filters import counted
 from distconv.planning.requests import Options, Request
 from distconv.planning.sites import mirrored
-from distconv.ranks.blocks import checked_array
 from distconv.ranks.group import Group
 from distconv.ranks.sharded import ShardedArray
 from distconv.ranks.team import Team
@@ -49,10 +49,10 @@ class Kernel:
         named = _named_axes(options.axes, len(image.info.shape))
         self._values: NDArray | None = None  # for a large file
         self.linked: frozenset[Path] = frozenset()
-        self.is_sequence = options.bank and not isinstance(given, str | bytes) and members.is_sequence(given)
+        self.is_sequence = options.bank and members.is_sequence(given)
         if self.is_sequence:
-            first = operands.as_array("filter 0", given[0]) if len(given) else np.empty(0)
-            info = Info((len(given), *first.shape), first.dtype)
+            count, first = counted(given), operands.as_array("filter 0", given[0])
+            info = Info((count, *first.shape), first.dtype)
         elif is_path(given) and not is_table(checked_path(given)):
             with _opened(checked_path(given)) as file:
                 info, self.linked = file.info, file.linked
@@ -67,14 +67,14 @@ class Kernel:
             info = Info(self._values.shape, self._values.dtype)
         _check_shape(info.shape, image.info.shape, options.bank)
 
-        places = _places(len(info.shape) - options.bank, named, image)
+        places = self._places(len(info.shape) - options.bank, named, image)
         self._added = tuple(a + options.bank for a in range(len(image.info.shape)) if a not in places)
         lengths = iter(info.shape)
         self.shape = tuple(
             1 if a in self._added else next(lengths) for a in range(len(info.shape + self._added))
         )
         self.dtype, self.is_large = info.dtype, self._values is None and not self.is_sequence
-        self.axes = (places or None) if options.axes is None else options.axes
+        self.axes: Any = (places or None) if options.axes is None else options.axes
         self.center, self.is_even = options.center, True
         if self.is_sequence:  # its shape and center are those of a frame around all members
             every = members.Lazily(range(self.shape[0]), self._member)
@@ -85,6 +85,18 @@ class Kernel:
                 found.center,
                 found.is_even,
             )
+
+    def _places(self, spanned: int, named: tuple[int, ...], image: ArrayFile) -> tuple[int, ...]:
+        """The image's axes on which the kernel's lie."""
+        every, spatial = tuple(range(len(image.info.shape))), image.spatial_axes
+        if spanned in (len(named), len(every)):
+            return named if spanned == len(named) else every
+        if spanned > len(spatial):
+            raise BadValue(
+                f"the kernel has {spanned} axes, but the image has only {len(spatial)} spatial ones: "
+                f"name the {spanned} that it lies on with axes (--axes)"
+            )
+        return spatial[len(spatial) - spanned :]
 
     def taps(self, request: Request, box: Box) -> NDArray:
         """A part, as a convolution wants it."""
@@ -169,12 +181,11 @@ def _is_one_plane(image: ArrayFile) -> bool:
 
 def _values(given: Any, spatial: int, flat: bool) -> NDArray:
     """Of a name, an array or a table."""
+    if isinstance(given, str) and is_named(given):
+        return named_kernel(given, spatial, flat)
     if not is_path(given):
-        return (
-            named_kernel(given, spatial, flat)
-            if isinstance(given, str)
-            else CPU.asarray(checked_array(given, CPU))
-        )
+        values = operands.as_array("the kernel", given)
+        return CPU.asarray(values) if is_on_gpu(values) else values
     with attempt("read", path := checked_path(given)):
         require_file(path)
         return read_table(path, spatial)
@@ -186,19 +197,6 @@ def _named_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return ()
 
 
-def _places(spanned: int, named: tuple[int, ...], image: ArrayFile) -> tuple[int, ...]:
-    """The image's axes on which the kernel's lie."""
-    every, spatial = tuple(range(len(image.info.shape))), image.spatial_axes
-    if spanned in (len(named), len(every)):
-        return named if spanned == len(named) else every
-    if spanned > len(spatial):
-        raise BadValue(
-            f"the kernel has {spanned} axes, but the image has only {len(spatial)} spatial ones: "
-            f"name the {spanned} that it lies on with axes (--axes)"
-        )
-    return spatial[len(spatial) - spanned :]
-
-
 def _check_shape(taps: Shape, image: Shape, bank: bool) -> None:
     if 0 in taps:
         raise BadValue(f"the kernel is empty, of shape {format_shape(taps)}: there is nothing to convolve")
@@ -208,7 +206,9 @@ def _check_shape(taps: Shape, image: Shape, bank: bool) -> None:
         )
     if len(taps) - bank > len(image):
         is_bank = not bank and len(taps) == len(image) + 1
-        remedy = "if its first counts filters, pass bank=True (--bank)" if is_bank else "it may have fewer"
+        remedy = (
+            "give it fewer" + is_bank * ", or if its first counts filters, convolve with bank=True (--bank)"
+        )
         raise BadValue(
             f"the kernel, {format_shape(taps)}, has more axes than the image, {format_shape(image)}: {remedy}"
         )

@@ -10,7 +10,7 @@ from distconv.core.boxes import Box
 from distconv.core.errors import BadValue
 from distconv.core.problems import Problem
 from distconv.devices import Array, Device
-from distconv.formats import Info
+from distconv.formats import ArrayFile
 from distconv.formats.paths import PathLike
 from distconv.imaging import matching, variations
 from distconv.jobs.errands import Errand
@@ -33,20 +33,25 @@ def match_template_file(
     The template is given as `convolve_file`'s kernel is. Of its options there are `key`, `memory`,
     `overwrite`, `progress`, `team`, `axes`, `dtype`, `strategy`, `method`, `overlap` and `device`.
     """
-    return matching_job(source, template, target, mode, **options).run()
+    return FileMatching(source, template, target, mode, **options).run()
 
 
-def matching_job(source: PathLike, template: Any, target: PathLike, mode: str, **options: Any) -> FileJob:
-    return FileJob(Matching, (source, template, target), (mode, True, False), MEANS, **options)
+class FileMatching(FileJob):
+    known = MEANS
+
+    def __init__(self, source: PathLike, template: Any, target: PathLike, mode: str, **options: Any) -> None:
+        super().__init__(Matching, source, template, target, Options(mode, correlate=True), **options)
 
 
 class Matching(Errand):
     name = "match_template_file"
 
-    def __init__(self, image: Info, kernel: Kernel, options: Options) -> None:
-        super().__init__(image, kernel, options)
+    def __init__(self, image: ArrayFile, template: Any, options: Options) -> None:
+        kernel = Kernel(template, image, options)
+        matching.check_fits(kernel.shape, image.info.shape, options.mode)
+        super().__init__(image.info, kernel, options)
         problem = self.request.problem
-        matching.check_request(self.request, options.mode)
+        matching.check_request(self.request)
         if any(axis.taps > 1 and not axis.convolved for axis in problem.axes):
             raise BadValue(
                 "a template must lie on the named axes alone: leave out axes (--axes), or its others"
