@@ -20,7 +20,7 @@ class Figure:
 
     def __str__(self) -> str:
         bounds = {"at least": self.at_least, "under": self.under}
-        target = "".join(f"{word} {bound:.3g}" for word, bound in bounds.items() if bound is not None)
+        target = ", ".join(f"{word} {bound:.3g}" for word, bound in bounds.items() if bound is not None)
         verdict = "" if self.met else "  MISSED"
         return f"{self.name:28}{self.value:10.4g} {self.unit:7}{target}{verdict}".rstrip()
 

@@ -49,7 +49,8 @@ def takes_planes(problem: Problem, pivot: int, lengths: dict[int, int], chip: Ch
 class Itinerary:
     """The passes of one problem, and the labels and shapes of the arrays between them.
 
-    An outer pass transforms one axis, or a *plane* of two as one line, whose frequencies count as the later axis's.
+    An outer pass transforms one axis, or a *plane* of two as one line. A plane's frequencies all count as
+    those of its later axis.
 
     A wire's axes are the band, the row group, the problem's other axes in their order, and the member of
     the row group. Rows are grouped only when the middle pass has too few lines in a block to fill a sector.

@@ -7,8 +7,9 @@ import numpy as np
 from distconv.core.boxes import Shape
 from distconv.core.machines import Chip, Machine
 from distconv.methods.fbfft.costs import PASS_LAUNCH, sweep_seconds
-from distconv.methods.fbfft.lines import PRIMES
+from distconv.methods.fbfft.lines import PRIMES, point_bytes
 from distconv.methods.fbfft.programs import Packing, Steps, Sweep
+from distconv.methods.fbfft.tiles import SECTOR
 from distconv.methods.fourier import ducc, fbfft
 from distconv.methods.fourier.base import Fourier
 from distconv.methods.fourier.engines import is_raced
@@ -17,6 +18,7 @@ from distconv.methods.library.costs import MEMORY, line_seconds
 # In copies of the block. They follow from the times of cuFFT's convolutions on an H100.
 CUFFT_AXIS, CUFFT_LONG_AXIS, CUFFT_ROUGH_AXIS = 1.15, 2.1, 4.0
 CUFFT_LONG = {False: 16384, True: 2048}  # complex64 points that take one pass: along rows, and across them
+SCATTERED = 2.3  # long columns, which the project's kernel reads and writes a sector or less at a time
 TRANSPOSING = 2.5  # CuPy's copy of an array with swapped axes
 
 SHORT_COLUMN = 512  # points. Columns come to a CPU piecemeal, and the cache keeps too little of longer ones
@@ -78,6 +80,8 @@ def _fbfft_seconds(fourier: Fourier, shape: Shape, dtype: np.dtype, chip: Chip) 
     seconds = 0.0
     for factor, line, across in fbfft.launches(fourier, shape, dtype, chip):
         moved = math.prod(shape) * dtype.itemsize + _result_bytes(factor, shape, dtype)
+        if across and line.lines * point_bytes(line.double) <= SECTOR:
+            moved *= SCATTERED
         shape, dtype = factor.shape(shape), factor.dtype(dtype)
         packing = Packing.PAIRED if factor.real else Packing.COMPLEX
         sweep = Sweep(Steps.FORWARD, line, packing, samples_across=across)
