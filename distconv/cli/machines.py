@@ -24,6 +24,7 @@ RANGES = {
     "shared_bytes": (48 << 10, 1 << 20),
     "bandwidth": (1e8, 1e15),
     "double_slowdown": (1, 1024),
+    "architecture": (50, 999),
 }
 
 

@@ -12,6 +12,7 @@ class Chip:
     shared_bytes: int  # the most that one block can have
     bandwidth: float  # bytes a second, read plus written, in a large copy
     double_slowdown: int = 2  # float32 over float64 throughput
+    architecture: int = 80  # the compute capability, times ten
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ def _gpu_node(name: str, gigabytes: int, chip: Chip, link: float, network: float
 MACHINES = {
     machine.name: machine
     for machine in (
-        _gpu_node("h100", 80, Chip(132, 1.98e9, 227 * 1024, 3.0e12), 360e9, 40e9),
-        _gpu_node("h200", 141, Chip(132, 1.98e9, 227 * 1024, 4.3e12), 360e9, 40e9),
+        _gpu_node("h100", 80, Chip(132, 1.98e9, 227 * 1024, 3.0e12, architecture=90), 360e9, 40e9),
+        _gpu_node("h200", 141, Chip(132, 1.98e9, 227 * 1024, 4.3e12, architecture=90), 360e9, 40e9),
         _gpu_node("a100", 80, Chip(108, 1.41e9, 163 * 1024, 1.8e12), 240e9, 20e9),
         Machine("cpu", 4 * 10**9, ranks_per_node=64, link=3e9, network=0.2e9),
     )
