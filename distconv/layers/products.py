@@ -2,6 +2,8 @@
 
 import functools
 import math
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from distconv.core.boxes import Shape, round_up
 from distconv.core.machines import Machine
 from distconv.devices import CPU, Array
+from distconv.devices.compiler import Program
 from distconv.devices.cuda import Gpu, cupy
 from distconv.layers.shapes import Layer, Role, W, X, Y
 from distconv.methods.base import Call
@@ -24,6 +27,8 @@ LAUNCH = 3e-6  # seconds of a GPU's time
 GPU_TILE, GPU_EFFICIENCY, TF32_GAIN = 32, 0.8, 2.5
 CPU_FLOPS, CPU_BANDWIDTH, CPU_MATRIX = 60e9, 10e9, 0.2e-6  # of a core, in float32; seconds for each matrix
 
+_LIMITING = threading.Lock()  # BLAS's limit is the process's, and must be restored in order
+
 
 class Product:
     """Of the spectra of a pass's two sources, for some frequencies and rows."""
@@ -36,10 +41,14 @@ class Product:
         self._result = matrices[target]
         self._terms = {Y: layer.inputs, X: layer.outputs, W: rows}[target]
         self._elements = sum(map(math.prod, matrices.values()))  # for each matrix product
+        self._traffic = self._count * self._elements * self._dtype.itemsize
         self.shape = (frequencies, layer.groups, *self._result)
         if target is W:
             self.shape = (frequencies, 1, layer.groups * layer.outputs, layer.inputs)
         self._by_blas = not is_elementwise(*self._result, self._terms)
+
+    def programs(self) -> Sequence[Program]:
+        return ()
 
     def __call__(self, left: Array, right: Array, call: Call) -> Array:
         device = call.device
@@ -99,8 +108,7 @@ class Product:
         )
 
     def seconds(self, machine: Machine) -> float:
-        traffic = self._count * self._elements * self._dtype.itemsize
-        double, chip = self._dtype.char == "D", machine.chip
+        traffic, double, chip = self._traffic, self._dtype.char == "D", machine.chip
         if chip is None:
             flops = 8 * self._count * math.prod(self._result) * self._terms * (2 if double else 1)
             overhead = self._count * CPU_MATRIX if self._by_blas else 0
@@ -122,7 +130,8 @@ def matrix_product(xp: Any, a: Array, b: Array, out: Array = None) -> Array:
     if not is_elementwise(a.shape[-2], b.shape[-1], a.shape[-1]):
         if xp is not np:
             return xp.matmul(a, b, out=out)
-        with _blas().limit(limits=CPU.threads):  # its threads spin, and crawl if other ranks have their cores
+        # Its threads spin, and crawl if other ranks have their cores.
+        with _LIMITING, _blas().limit(limits=CPU.threads):
             return np.matmul(a, b, out=out)
     if a.shape[-1] == 1:
         return xp.multiply(a, b, out=out)

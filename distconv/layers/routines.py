@@ -10,7 +10,7 @@ from distconv.core.boxes import Shape
 from distconv.core.machines import Machine
 from distconv.devices import Array
 from distconv.devices.compiler import Program
-from distconv.layers import products
+from distconv.layers.products import Product
 from distconv.layers.shapes import SOURCES, Layer, Role
 from distconv.layers.tilings import Tiling, tiling
 from distconv.methods.base import Call
@@ -128,10 +128,14 @@ class Products(Routine):
         self.result = self.transform(self.kind, target)
         self.feasible = self.result.feasible
 
+    @staticmethod
+    def product_of(layer: Layer, target: Role, frequencies: int, rows: int, machine: Machine) -> Product:
+        return Product(layer, target, frequencies, rows)
+
     @functools.cached_property
-    def product(self) -> products.Product:
+    def product(self) -> Product:
         frequencies, _, rows, _ = self.transforms[0].shape
-        return products.Product(self.layer, self.target, frequencies, rows)
+        return self.product_of(self.layer, self.target, frequencies, rows, self.machine)
 
     def __call__(self, operands: Operands, spectra: Spectra, call: Call) -> None:
         first, second = self.transforms
@@ -148,4 +152,4 @@ class Products(Routine):
         return self.result.nbytes + self.result.scratch + self.product.scratch(self.machine)
 
     def own_programs(self) -> Sequence[Program]:
-        return self.result.programs(inverse=True)
+        return [*self.product.programs(), *self.result.programs(inverse=True)]
