@@ -62,7 +62,8 @@ def compile_program(program: Program, architecture: int, *options: str) -> tuple
     if nvrtc is None:
         raise Unavailable(detail)
     files = _files()
-    flags = [flag.encode() for flag in ("-std=c++17", f"-arch=sm_{architecture}", *options)]
+    target = "90a" if architecture == 90 else architecture  # with the instructions that only Hopper has
+    flags = [flag.encode() for flag in ("-std=c++17", f"-arch=sm_{target}", *options)]
     _, handle = nvrtc.nvrtcCreateProgram(
         program.source.encode(), b"main.cu", len(files), [*files.values()], [*files]
     )

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,8 @@ class Gpu(Accelerator):
             shared_bytes=facts["MaxSharedMemoryPerBlockOptin"],
             bandwidth=0.9 * peak_bandwidth,
             double_slowdown=facts["SingleToDoublePrecisionPerfRatio"],
+            architecture=10 * self.properties["major"] + self.properties["minor"],
         )
-        self.architecture = 10 * self.properties["major"] + self.properties["minor"]
         self._kernels: dict[Program, Kernel] = {}
 
     @functools.cached_property
@@ -126,7 +127,7 @@ class Gpu(Accelerator):
     def kernels(self, programs: Sequence[Program]) -> list[Kernel]:
         if missing := [program for program in dict.fromkeys(programs) if program not in self._kernels]:
             with ThreadPoolExecutor() as compilers:
-                cubins = list(compilers.map(cached_cubin, missing, [self.architecture] * len(missing)))
+                cubins = list(compilers.map(cached_cubin, missing, repeat(self.chip.architecture)))
             self._kernels.update(zip(missing, map(self._load, missing, cubins), strict=True))
         return [self._kernels[program] for program in programs]
 
