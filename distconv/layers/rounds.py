@@ -23,7 +23,11 @@ IN_FLIGHT = 4  # rounds whose buffers may exist at once
 Parts = tuple[range, ...]  # for each rank, some of its images or output channels, counted from its first
 T = TypeVar("T")
 
-_product = functools.lru_cache(maxsize=256)(Product)
+
+@functools.lru_cache(maxsize=256)
+def product_of(question: Question, way: Way, frequencies: int, rows: int) -> Product:
+    assert issubclass(way.routine, Products)
+    return way.routine.product_of(question.layer, question.target, frequencies, rows, question.machine)
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,9 +51,14 @@ class Rounds:
         sizes = {(W, rows)} | {(role, len(parts[group.rank])) for role in (X, Y) for parts in self._rounds}
         self._transforms = {size: transform_of(question, way, *size) for size in sizes}
         self._bands = split(range(self._transforms[W, rows].shape[0]), group.size)
+        band, tiles = len(self._bands[group.rank]), transform_of(question, way, X, 1).tiling.tiles
+        totals = {tiles * sum(map(len, parts)) for parts in self._rounds}
+        self._products = {total: product_of(question, way, band, total) for total in totals}
         if isinstance(group.device, Accelerator):
             needed = (t.programs(inverse=t.key.role is question.target) for t in self._transforms.values())
-            group.device.kernels(list(itertools.chain(*needed)))
+            group.device.kernels(
+                [*itertools.chain(*needed, *(p.programs() for p in self._products.values()))]
+            )
         shape = slabs[question.target][group.rank].shape
         self._result = group.device.xp.empty(shape, question.layer.dtype)
 
@@ -126,8 +135,7 @@ class Rounds:
         return arrival
 
     def _multiply(self, left: Array, right: Array) -> Array:
-        layer, target = self._share.question[:2]
-        return _product(layer, target, left.shape[0], left.shape[2])(left, right, self._call)
+        return self._products[left.shape[2]](left, right, self._call)
 
     def _restore(self, spectrum: Array, parts: Parts) -> None:
         part, target = parts[self._share.group.rank], self._share.question.target

@@ -12,8 +12,7 @@ from distconv.core.layouts import Layout
 from distconv.devices import Array
 from distconv.layers import planner, sharing
 from distconv.layers.planner import Question, Way
-from distconv.layers.products import Product
-from distconv.layers.rounds import IN_FLIGHT, Rounds, transform_of
+from distconv.layers.rounds import IN_FLIGHT, Rounds, product_of, transform_of
 from distconv.layers.routines import Products
 from distconv.layers.shapes import Layer, Role, W, X, Y
 from distconv.layers.sharing import Boxes, Layouts, Proposal, Share
@@ -62,7 +61,7 @@ def _estimate(
     x, w, y = (transform_of(question, way, r, ceil_div(counts[r], 1 if r is W else rounds)) for r in Role)
     if not (x.feasible and w.feasible and y.feasible):
         return None
-    product = Product(layer, target, ceil_div(x.shape[0], ranks), ranks * x.shape[2])
+    product = product_of(question, way, ceil_div(x.shape[0], ranks), ranks * x.shape[2])
 
     away = 1 - 1 / ranks
     computing = rounds * (x.seconds() + y.seconds() + product.seconds(machine))
