@@ -14,10 +14,10 @@ from distconv.devices import Device, named
 from distconv.layers import planner
 from distconv.layers.shapes import Y
 
-LOADS = (1, 64), (16, 16), (16, 64), (64, 64), (16, 256), (128, 128)  # the batch, and the channels in and out
+LOADS = (1, 64), (16, 16), (16, 128), (128, 64)  # the batch, and the channels in and out
 GRID = [
     Sizes(batch, channels, channels, side, taps)
-    for taps, (batch, channels), side in itertools.product((3, 5, 7, 9, 13), LOADS, (16, 32, 64))
+    for taps, (batch, channels), side in itertools.product((3, 5, 7, 11), LOADS, (16, 32, 64))
 ]
 PEERS = "float32", "TF32"
 

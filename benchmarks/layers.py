@@ -72,7 +72,7 @@ def paper() -> Result:
         Figure(name if name == "distconv" else f"cuDNN, {name}", 1e3 * t, "ms") for name, t in totals.items()
     ]
     return Result(
-        [*figures, Figure("speed-up", totals["float32"] / totals["distconv"], "times", 3)], _worst(races)
+        [*figures, Figure("speed-up", totals["float32"] / totals["distconv"], "times", 4.5)], _worst(races)
     )
 
 
@@ -147,7 +147,7 @@ WORKLOADS = {  # for one GPU
         for name, sizes in PAPER.items()
     },
     "layer-paper": paper,
-    "layer-depthwise": partial(layer, LAYERS["depthwise"], forward=25, together=60),
+    "layer-depthwise": partial(layer, LAYERS["depthwise"], forward=25, together=100),
     "layer-transforms": transforms,
     "layer-training": training,
 }

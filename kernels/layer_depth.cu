@@ -1,8 +1,7 @@
 // The first axis of a 3-D layer's tiles, between [frequency][slice][plane] and [frequency][DEPTH][plane].
 // The SLICES from FIRST_SLICE on are the positions that hold samples. A thread transforms one line.
 #include "fft.cuh"
-
-using Index = long long;
+#include "layer_memory.cuh"
 
 struct Lines {
   Index count, planes;

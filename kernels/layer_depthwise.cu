@@ -33,8 +33,8 @@ struct Couple {
   Index distance;
 
   // `number` counts couples and their tiles.
-  INLINE Couple(Operand o, unsigned channel, unsigned number, unsigned images)
-      : strip(o, Index(number / o.tiles() * 2) * CHANNELS + channel, number % o.tiles(), 0, member()),
+  INLINE Couple(Operand o, unsigned channel, unsigned number, unsigned images, int column = member())
+      : strip(o, Index(number / o.tiles() * 2) * CHANNELS + channel, number % o.tiles(), 0, column),
         distance(number / o.tiles() * 2 + 1 < images ? Index(CHANNELS) * o.rows.samples * o.columns.samples : 0) {}
 
   INLINE void load(Complex (&v)[ROWS], const Real* samples) const {
@@ -44,6 +44,11 @@ struct Couple {
       if (strip.has(r)) v[r].x = __ldg(first + strip.offset(r));
       if (strip.has(r) && JOB != TRANSFORM) v[r].y = __ldg(second + strip.offset(r));
     }
+  }
+
+  // Of a couple at column 0: each member asks for a row.
+  INLINE void prefetch(const Real* samples) const {
+    strip.prefetch_row(samples, member()), strip.prefetch_row(samples + distance, member());
   }
 
   INLINE void store(const Complex (&v)[ROWS], Real* samples) const {
@@ -111,6 +116,10 @@ INLINE void accumulate(
     if (team() == 1 && is_live(gradients, member())) of_gradient.load(v, gradient);
     if (!of_x.distance) EACH(r, ROWS) v[r].y = 0;  // it would count twice
     __syncthreads();  // the last products have been read
+    if (unsigned next = number + counts.shares; next < couples) {
+      if (team() == 0) Couple(xs, channel, next, counts.images, 0).prefetch(x);
+      else Couple(gradients, channel, next, counts.images, 0).prefetch(gradient);
+    }
     if (COLUMNS == TEAM || member() < COLUMNS) transform_column(v);
     __syncthreads();
     if (holds_row()) {
@@ -140,6 +149,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void layer_depthwise(
   Complex v[COLUMNS] = {};
 
   if constexpr (JOB != RESTORE) transform(v, first, source, {source, channel, number, counts.images});
+  if (unsigned later = tile + AHEAD; AHEAD && later < tiles)  // for a block that will start soon
+    Couple(source, later / couples, later % couples, counts.images, 0).prefetch(first);
   if (holds_row()) {
     if constexpr (JOB == TRANSFORM) {
       EACH(j, HALF) if (wanted)

@@ -1,38 +1,41 @@
-// From FEW channels to many. The product is taken in the loads of the inverse transform, so the large spectrum
-// never exists in memory. With TO_OUTPUTS this is the forward pass, else the input's gradient.
-//
-// A block makes BAND neighbouring tiles of several channels: lanes share their loads, and the stores make long runs.
-#include "layer_planes.cuh"
+// From FEW channels to many: the forward pass, or with FEW_OUTPUTS the input's gradient. A block keeps the weights
+// of some channels, and streams the rows.
+#include "layer_fused.cuh"
 
-constexpr int BAND = 4, TURN = PLANES / BAND, TURNS = (CHANNELS + TURN - 1) / TURN;
-
-INLINE Plane in_block(unsigned plane) {
-  return {blockIdx.x / TURNS * BAND + plane % BAND, blockIdx.x % TURNS * TURN + plane / BAND, 0};
-}
-
-// The spectra are source[frequency][row][few] and weights[frequency][output][input].
 extern "C" __global__ __launch_bounds__(THREADS, 1) void layer_expand(
     const Complex* source, const Complex* weights, Real* samples, Counts counts) {
   Operand operand = sized(WINDOWS, counts);
-  unsigned rows = counts.images * operand.tiles();
-  if (holds_row()) {
-    Plane plane = in_block(plane_of_row());
-    int stride = rows * FEW;
-    source += Index(start_of_row()) * stride + min(plane.row, rows - 1) * FEW;
-    weights += start_of_row() * Index(CHANNELS * FEW) + min(plane.channel, CHANNELS - 1u) * (TO_OUTPUTS ? FEW : 1);
-    restore_row([&](int f) {
-      const Complex *a = source + Index(f) * stride, *w = weights + f * Index(CHANNELS * FEW);
-      Complex sum = {};
-      EACH(c, FEW)
-        sum = plus_product(sum, __ldg(a + c), TO_OUTPUTS ? conjugate(__ldg(w + c)) : __ldg(w + c * CHANNELS));
-      return sum;
-    });
-  }
-  __syncthreads();
+  Stream stream(CHANNELS, counts.images * operand.tiles(), counts.shares);
+  Factors<false> factors(source);
+  factors.request(stream, 0);
 
-  Plane plane = in_block(plane_of_columns());
-  if (!holds_columns() || plane.row >= rows || plane.channel >= CHANNELS) return;
-  Complex v[ROWS];
-  restore_columns(v);
-  store_columns(v, samples, columns_of(operand, plane));
+  Complex kept[OWNED][KEPT][FEW] = {};
+  EACH(i, OWNED) if (owns(i)) EACH(k, KEPT) EACH(c, FEW) {
+    Complex w = __ldg(weights + Index(with_few<true>(stream.kept_at(k), c)) * FREQUENCIES + owned(i));
+    kept[i][k][c] = FEW_OUTPUTS ? w : conjugate(w);
+  }
+
+#pragma unroll 1
+  for (; stream.first < stream.stop; stream.first += STREAMED) {
+    factors.await();
+    EACH(i, OWNED) if (owns(i)) EACH(t, STREAMED) {
+      Complex sums[KEPT];
+      EACH(c, FEW) {
+        Complex factor = factors.at(stream, t, c, owned(i));
+        EACH(k, KEPT) sums[k] = c ? plus_product(sums[k], factor, kept[i][k][c]) : factor * kept[i][k][c];
+      }
+      EACH(k, KEPT) in_exchange(k * STREAMED + t, owned(i)) = sums[k];
+    }
+    __syncthreads();
+    factors.request(stream, STREAMED);
+    if (holds_row()) restore_row([](int f) { return in_own_row(f); });
+    __syncthreads();
+
+    Plane plane = {stream.first + plane_of_columns() % STREAMED, stream.kept + plane_of_columns() / STREAMED, 0};
+    if (holds_columns() && plane.row < stream.stop && plane.channel < CHANNELS) {
+      Complex v[ROWS];
+      restore_columns(v);
+      store_columns(v, samples, columns_of(operand, plane));
+    }
+  }
 }

@@ -13,11 +13,17 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void layer_forward(
   }
   __syncthreads();
 
-  unsigned plane = blockIdx.x * PLANES + plane_of_row();
-  if (!holds_row() || plane >= counts.planes) return;
   Complex v[COLUMNS];
-  transform_row(v);
-  int stride = BY_PLANE ? 1 : counts.planes;
-  spectrum += Index(start_of_row()) * stride + Index(plane) * (BY_PLANE ? FREQUENCIES : 1);
-  store_row(v, [&](int f, Complex z) { spectrum[Index(f) * stride] = Real(SCALE) * z; });
+  unsigned first = blockIdx.x * PLANES, plane = first + plane_of_row();
+  if constexpr (BY_PLANE) {
+    if (holds_row()) transform_row(v), store_own_row(v);
+    __syncthreads();
+    EACH(i, OWNED) EACH(p, PLANES) if (owns(i) && first + p < counts.planes)
+      spectrum[Index(first + p) * FREQUENCIES + owned(i)] = Real(SCALE) * in_exchange(p, owned(i));
+  } else if (holds_row() && plane < counts.planes) {
+    transform_row(v);
+    int stride = counts.planes;
+    spectrum += Index(start_of_row()) * stride + plane;
+    store_row(v, [&](int f, Complex z) { spectrum[Index(f) * stride] = Real(SCALE) * z; });
+  }
 }

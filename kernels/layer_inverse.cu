@@ -1,9 +1,17 @@
-// spectrum[frequency][plane] to samples.
+// spectrum[frequency][plane], or with BY_PLANE spectrum[plane][frequency], to samples.
+// Past the end, the last plane is repeated.
 #include "layer_planes.cuh"
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void layer_inverse(
     const Complex* spectrum, Real* samples, Counts counts) {
-  if (holds_row()) {  // past the end, the last plane is repeated
+  if constexpr (BY_PLANE) {
+    EACH(i, OWNED) if (owns(i)) EACH(p, PLANES) {
+      Index plane = min(blockIdx.x * PLANES + p, counts.planes - 1);
+      in_exchange(p, owned(i)) = __ldg(spectrum + plane * FREQUENCIES + owned(i));
+    }
+    __syncthreads();
+    if (holds_row()) restore_row([](int f) { return in_own_row(f); });
+  } else if (holds_row()) {
     int stride = counts.planes;
     spectrum += Index(start_of_row()) * stride + min(blockIdx.x * PLANES + plane_of_row(), counts.planes - 1);
     restore_row([&](int f) { return __ldg(spectrum + Index(f) * stride); });

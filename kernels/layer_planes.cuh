@@ -12,7 +12,7 @@
 
 constexpr int HALF_ROWS = ROWS / 2, HALF = COLUMNS / 2;
 constexpr int FREQUENCIES = HALF_ROWS * COLUMNS + (LINE ? 0 : 2);
-constexpr int PITCH = LIVE | 1;  // the exchange is [k][plane][j]
+constexpr int PITCH = (BY_PLANE ? HALF + !LINE : LIVE) | 1;  // the exchange is [k][plane][j]
 constexpr int RESIDENT = ROWS > 20 || COLUMNS > 20;  // blocks to plan for; with 0 the compiler chooses, and may spill
 
 // For real a and b and Z = fft(a + ib), split(Z[k], Z[-k]) is (2 A[k], 2 B[k]). From (A[k], B[k]), join makes Z.
@@ -135,4 +135,26 @@ template <class Load> INLINE void restore_row(Load load) {
   fft<COLUMNS, BACKWARD>(v);
   if (LINE) twiddle<BACKWARD>(v, threadIdx.x / PLANES * 2 + 1);
   EACH(j, LIVE) exchange[threadIdx.x * PITCH + j] = {v[2 * (FIRST_LIVE + j)], v[2 * (FIRST_LIVE + j) + 1]};
+}
+
+// ---- With BY_PLANE, the rows' spectra take their places in the exchange. There a thread owns frequencies. ----
+
+constexpr int OWNED = (FREQUENCIES + THREADS - 1) / THREADS, LEFT_OVER = HALF_ROWS * COLUMNS;
+
+INLINE unsigned owned(int i) { return threadIdx.x + i * THREADS; }
+INLINE bool owns(int i) { return (i + 1) * THREADS <= FREQUENCIES || owned(i) < FREQUENCIES; }
+
+// The two frequencies that are left over follow the first row.
+INLINE Complex& in_exchange(unsigned plane, unsigned f) {
+  unsigned place = f < LEFT_OVER ? f / COLUMNS * (2 * PLANES * PITCH) + f % COLUMNS : f - LEFT_OVER + COLUMNS;
+  return reinterpret_cast<Complex*>(exchange + plane * PITCH)[place];
+}
+
+INLINE Complex& in_own_row(int f) {
+  Pair& pair = exchange[threadIdx.x * PITCH + (f < LEFT_OVER ? f / 2 : HALF)];
+  return f % 2 ? pair.b : pair.a;
+}
+
+INLINE void store_own_row(Complex (&v)[COLUMNS]) {
+  store_row(v, [](int f, Complex z) { in_own_row(f) = z; });
 }

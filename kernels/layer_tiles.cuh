@@ -6,8 +6,7 @@
 // what is known to be padding is never loaded. Only the batch and the length of a line come at launch.
 #pragma once
 #include "fft.cuh"
-
-using Index = long long;
+#include "layer_memory.cuh"
 
 struct Counts {
   unsigned images, planes, shares;  // a sum over the batch is taken in several shares, to fill the GPU
@@ -39,10 +38,17 @@ struct Cursor {
       : window(w), position(position), start(int(tile) * w.step + position - w.origin),
         phase((start % w.spacing + w.spacing) % w.spacing) {}
 
-  INLINE bool has(int ahead) const {
+  INLINE int last() const { return (window.samples - 1) * window.spacing; }
+  INLINE bool in_window(int ahead) const {
     return unsigned(position + ahead - window.first) < unsigned(window.last - window.first) &&
-           unsigned(start + ahead) <= unsigned((window.samples - 1) * window.spacing) &&
            (phase + ahead) % window.spacing == 0;
+  }
+  INLINE bool has(int ahead) const { return in_window(ahead) && unsigned(start + ahead) <= unsigned(last()); }
+
+  // The same, where the compiler knows the position: only what is outside in the first or the last tile needs a test.
+  INLINE bool has_known(int ahead) const {
+    int in_first = position + ahead - window.origin, in_last = in_first + (window.tiles - 1) * window.step;
+    return in_window(ahead) && (in_first >= 0 || start >= -ahead) && (in_last <= last() || start <= last() - ahead);
   }
   INLINE int index() const { return (start - phase) / window.spacing; }
   INLINE int offset(int ahead) const { return (phase + ahead) / window.spacing; }
@@ -62,28 +68,24 @@ struct Strip {
               across.index()) {}
 
   INLINE bool has(int row, int right = 0) const {
-    return deep.has(0) && (LINE ? across.has(row * COLUMNS + right) : down.has(row) && across.has(right));
+    return deep.has(0) && (LINE ? across.has(row * COLUMNS + right) : down.has_known(row) && across.has(right));
   }
   INLINE int offset(int row, int right = 0) const {
     if (LINE) return across.offset(row * COLUMNS + right);
     return down.offset(row) * across.window.samples + across.offset(right);
   }
+
+  // Of a strip that starts at column 0. Only a hint: it misses what lies beside padding or between gaps.
+  INLINE void prefetch_row(const Real* samples, int row) const {
+    constexpr int EVERY = 128 / sizeof(Real);  // a cache line
+    int first = LINE ? 0 : across.window.first, last = (LINE ? COLUMNS : across.window.last) - 1;
+    EACH(i, (COLUMNS - 2) / EVERY + 2) {
+      int right = min(first + i * EVERY, last);
+      if (first + (i - 1) * EVERY < last && row < ROWS && has(row, right))
+        prefetch(samples + start + offset(row, right));
+    }
+  }
 };
-
-// Makes the compiler keep an address. Otherwise it works all of it out again for each conditional access.
-template <class T> INLINE T* held(T* address) {
-#ifdef __CUDA_ARCH__
-  asm("" : "+l"(address));
-#endif
-  return address;
-}
-
-// Two numbers that cross shared memory together: in single precision, in one access.
-struct alignas(16) Pair {
-  Complex a, b;
-};
-
-extern __shared__ Pair exchange[];
 
 // sum + a * b, in four fused multiply-adds.
 INLINE Complex plus_product(Complex sum, Complex a, Complex b) {

@@ -15,6 +15,7 @@
 using std::max, std::min;
 struct { unsigned x; } threadIdx, blockIdx, gridDim;
 struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) double2 { double x, y; };
 
 namespace emulator {

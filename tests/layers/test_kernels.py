@@ -1,26 +1,30 @@
 """The real kernel source, on the emulator and on a GPU, against direct sums."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import distconv
 from distconv.core.machines import MACHINES
-from distconv.devices import compiler, cuda
+from distconv.devices import CPU, compiler, cuda
 from distconv.layers import planner
 from distconv.layers.fbfft.depthwise import Depthwise
 from distconv.layers.fbfft.fused import Expansion, Reduction
 from distconv.layers.fbfft.planes import KernelProducts
+from distconv.layers.fbfft.tensor import TensorProduct
 from distconv.layers.planner import Question, Way
 from distconv.layers.plans import Plan
+from distconv.layers.products import Product
 from distconv.layers.requests import checked_layer
-from distconv.layers.shapes import Role, W, X, Y
+from distconv.layers.shapes import SOURCES, Role, W, X, Y
 from distconv.methods.base import Call
 from distconv.planning.assembly import machine_of
 from distconv.ranks.group import solo
 from tests import emulator
 from tests.layers.sums import Case
-from tests.reference import assert_close
+from tests.reference import assert_close, noise
 
 needs_gxx = pytest.mark.skipif(not emulator.AVAILABLE, reason="no g++")
 needs_nvrtc = pytest.mark.skipif(compiler.obstacle() is not None, reason="no NVRTC")
@@ -41,6 +45,9 @@ LARGE = {  # the emulator would take a minute to compile them
     "longest lines": (((3, 6, 9001), (5, 6, 700), "f4", 1, 350), (4096,), PRODUCTS),
     "double planes": (((2, 6, 70, 50), (5, 6, 35, 9), "f8"), (48, 32), PRODUCTS),
     "colours": (((3, 3, 128, 128), (22, 3, 11, 11)), (40, 40), FEW_INPUTS),
+    "factors too large to stage": (((3, 3, 100, 90), (10, 3, 31, 31)), (64, 64), FEW_INPUTS),
+    "few outputs, double": (((5, 11, 41, 50), (4, 11, 5, 6), "f8", 1, 2), (16, 18), FEW_OUTPUTS),
+    "many channels": (((37, 66, 20, 20), (130, 66, 5, 5)), (12, 12), PRODUCTS),
     "wide depthwise": (((5, 6, 62, 62), (6, 1, 31, 31), "f4", 1, 0, 1, 6), (64, 64), DEPTHWISE),
     "depthwise lines": (((3, 4, 3001), (4, 1, 65), "f4", 1, 32, 1, 4), (768,), DEPTHWISE),
 }
@@ -73,6 +80,58 @@ def test_products_in_tf32():
     check(*LARGE["odd planes"], cuda.gpu(0), coarse=True, slack=500)
 
 
+def tensor_product(target, device, frequencies, rows, inputs, outputs, groups=1, change=lambda a: a):
+    """Its result, and NumPy's in double precision."""
+    layer = checked_layer(
+        (rows, groups * inputs, 4), (groups * outputs, inputs, 1), np.dtype("f"), 1, 0, 1, groups
+    )
+    chip = replace(device.chip, architecture=90) if device is emulator.EMULATOR else device.chip
+    product = TensorProduct(layer, target, frequencies, rows, chip)
+    if not product.feasible:
+        pytest.skip("not a Hopper GPU")
+    shapes = (rows, inputs), (outputs, inputs), (rows, outputs)
+    factors = [change(noise((frequencies * groups, *shapes[r]), "F", seed=r)) for r in SOURCES[target]]
+    exact = Product(layer._replace(dtype=np.dtype("d")), target, frequencies, rows)
+    want = exact(*(factor.astype("D") for factor in factors), Call(CPU, None))
+    return product(*map(device.asarray, factors), Call(device, None)), want
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("target", Role)
+def test_products_on_tensor_cores(target, device):
+    device = emulator.EMULATOR if device == "emulator" else cuda.gpu(0)
+    assert_close(*tensor_product(target, device, 2, 67, 18, 66, groups=2), slack=0.2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scale", [1e-15, 1, 1e15])
+def test_long_sums_on_tensor_cores_do_not_drift(scale):
+    """Terms of one sign show rounding towards zero."""
+    got, want = tensor_product(W, cuda.gpu(0), 300, 2001, 6, 70, change=lambda a: scale * (abs(a) + 0 * a))
+    assert_close(got / scale**2, want / scale**2, slack=0.3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("inputs, groups", [(3, 1), (64, 64), (64, 1)])
+def test_a_training_step_replays_as_a_graph(inputs, groups):
+    torch = pytest.importorskip("torch")
+    if inputs > 4 * groups and cuda.gpu(0).chip.architecture != 90:
+        pytest.skip("CuPy refuses to call cuBLAS during a capture")
+    shapes = (64, inputs, 24, 24), (64, inputs // groups, 9, 9)
+    x, weight = (torch.randn(shape, device="cuda", requires_grad=True) for shape in shapes)
+
+    def step():
+        y = distconv.torch.conv2d(x, weight, groups=groups, method="fbfft")
+        return y.detach(), *torch.autograd.grad(y.square().sum(), (x, weight))
+
+    step()  # compiles
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = step()
+    x.data.normal_()
+    graph.replay()
+    assert all(map(torch.equal, captured, step()))
+
+
 def best(x, weight, target, machine="h100", groups=1, **wishes):
     layer = checked_layer(x, weight, np.dtype("float32"), 1, 0, 1, groups)
     question = Question(layer, target, MACHINES[machine], **wishes)
@@ -88,6 +147,21 @@ def test_the_planner_takes_what_measured_fastest():
     assert best(*COLOURS, Y)[1].way == Way(Expansion, (40, 40))
     assert best((128, 64, 64, 64), (64, 64, 9, 9), Y)[1].way == Way(KernelProducts, (64, 64))
     assert best(*WIDE, Y, groups=384)[1].way == Way(Depthwise, (64, 64))
+
+
+@pytest.mark.parametrize(
+    "machine, channels, dtype, kind",
+    [
+        ("h100", 128, "f", TensorProduct),
+        ("a100", 128, "f", Product),
+        ("h100", 128, "d", Product),
+        ("h100", 127, "f", Product),
+        ("h100", 8, "f", Product),
+    ],
+)
+def test_tensor_cores_take_only_what_they_can_and_win(machine, channels, dtype, kind):
+    layer = checked_layer((128, channels, 32, 32), (channels, channels, 9, 9), np.dtype(dtype), 1, 0, 1, 1)
+    assert type(KernelProducts(layer, Y, (32, 32), MACHINES[machine]).product) is kind
 
 
 @needs_nvrtc
@@ -111,12 +185,17 @@ def test_signals_of_any_length_share_their_kernels(target):
 @needs_nvrtc
 @pytest.mark.parametrize(
     "shapes, groups, target, machine, architecture",
-    [(COLOURS, 1, Y, "a100", 80), (COLOURS, 1, W, "h100", 90), (WIDE, 384, W, "h100", 90)],
+    [
+        (COLOURS, 1, Y, "a100", 80),
+        (COLOURS, 1, W, "h100", 90),
+        (WIDE, 384, W, "h100", 90),
+        (SQUARE, 1, W, "h100", 90),
+    ],
 )
-def test_the_fused_kernels_compile_without_spills(shapes, groups, target, machine, architecture):
+def test_the_largest_kernels_compile_without_spills(shapes, groups, target, machine, architecture):
     question, (way, *_) = best(*shapes, target, machine, groups)
     program = way.routine(question.layer, target, way.lengths, question.machine).own_programs()[0]
     remarks = compiler.compile_program(program, architecture, "--ptxas-options=-v")[1]
-    assert "warning" not in remarks
+    assert "warning" not in remarks and "Performance Loss" not in remarks
     assert int(re.search(r"(\d+) bytes stack frame", remarks)[1]) == 0
     assert program.shared_bytes <= question.machine.chip.shared_bytes

@@ -14,8 +14,9 @@ from distconv.layers.routines import Operands, Routine, Spectra, Transform
 from distconv.layers.shapes import Layer, Role, W, X, Y
 from distconv.methods.base import Call
 
-EXPOSURE = 1.1  # see `launches.seconds`
+EXPOSURE = 0.9  # see `launches.seconds`
 RESIDENT_THREADS = 256  # on a multiprocessor, while they hold sums
+PREFETCHED = 64 * 1024  # bytes for each multiprocessor
 MOST_TILES = 2**31 - 2**10
 
 
@@ -26,8 +27,16 @@ def _teams(tile: Tile) -> int:
 
 
 def _launch(
-    job: str, tiles: tuple[Tile, Tile], channels: int, images: int, blocks: int, teams: int, shares: int = 1
+    job: str,
+    tiles: tuple[Tile, Tile],
+    channels: int,
+    images: int,
+    blocks: int,
+    teams: int,
+    shares: int = 1,
+    ahead: int = 0,
 ) -> Launch:
+    """A team prefetches the tile that lies `ahead` of its own."""
     first, second = tiles
     program = first.program(
         "layer_depthwise",
@@ -37,6 +46,7 @@ def _launch(
         FIRST=first.operand(),
         SECOND=second.operand(),
         CHANNELS=channels,
+        AHEAD=ahead,
         SCALE=1 / (first.rows * first.columns),
     )
     return Launch(program, blocks, first.counts(images, shares=shares), second.counts(images))
@@ -116,8 +126,17 @@ class Depthwise(Routine):
     @functools.cached_property
     def _launch(self) -> Launch:
         job, layer = {Y: "CORRELATE", X: "FILTER", W: "ACCUMULATE"}[self.target], self.layer
+        couple_bytes = 2 * math.prod(self.lengths) * layer.dtype.itemsize
+        ahead = chip_of(self.machine).multiprocessors * PREFETCHED // couple_bytes
         return _launch(
-            job, self._tiles, layer.groups, layer.batch, self._blocks, self._teams, self._filters.shares
+            job,
+            self._tiles,
+            layer.groups,
+            layer.batch,
+            self._blocks,
+            self._teams,
+            self._filters.shares,
+            ahead,
         )
 
     def __call__(self, operands: Operands, spectra: Spectra, call: Call) -> None:

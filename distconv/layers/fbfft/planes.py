@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from distconv.devices import Array
 from distconv.devices.compiler import Program
 from distconv.layers.fbfft import launches
 from distconv.layers.fbfft.launches import Launch, Tile, chip_of
+from distconv.layers.fbfft.tensor import fastest_product
 from distconv.layers.routines import Products, Transform
 from distconv.layers.shapes import Layer, Role, W
 from distconv.layers.tilings import Tiling
@@ -26,7 +26,7 @@ MOST_PLANES = 2**31 - 2**10
 class PlaneTransform(Transform):
     """A third axis takes a pass of its own, over the *slices* of the tiles that hold samples."""
 
-    by_plane = False
+    by_plane = False  # whether a plane's frequencies lie side by side
 
     def __init__(self, tiling: Tiling, images: int, machine: Machine) -> None:
         self.tile = tile = Tile.of(tiling)
@@ -56,20 +56,23 @@ class PlaneTransform(Transform):
 
     @property
     def shared_bytes(self) -> int:
-        return self.in_block * self.tile.rows // 2 * (len(self.pairs) | 1) * self.tile.pair_bytes
+        tile = self.tile
+        pitch = tile.columns // 2 + (not tile.line) if self.by_plane else len(self.pairs)
+        return self.in_block * tile.rows // 2 * (pitch | 1) * tile.pair_bytes
 
-    def program(self, name: str, shared_bytes: int = 0, **own: object) -> Program:
+    def program(self, name: str, more_shared_bytes: int = 0, **own: object) -> Program:
         tile, tiling = self.tile, self.tiling
         samples, spacing, origin, step, _, first, last = tile.windows[2]
         return tile.program(
             name,
             self.threads,
-            max(shared_bytes, self.shared_bytes),
+            self.shared_bytes + more_shared_bytes,
             WINDOWS=tile.operand(),
             GROUPS=tiling.groups,
             CHANNELS=tiling.channels,
             SLICES=self.slices,
             PLANES=self.in_block,
+            BY_PLANE=self.by_plane,
             FIRST_LIVE=self.pairs.start,
             LIVE=len(self.pairs),
             ALIGNED=spacing == 1 and not any(n % 2 for n in (samples, origin, step, first, last)),
@@ -77,10 +80,10 @@ class PlaneTransform(Transform):
             **own,
         )
 
-    def _launches(self, name: str, direction: str, **own: Any) -> list[Launch]:
+    def _launches(self, name: str, direction: str) -> list[Launch]:
         """Of the planes, and of the depth if there is one."""
         blocks, counts = ceil_div(self.planes, self.in_block), self.tile.counts(self.images, self.planes)
-        found = [Launch(self.program(name, **own), blocks, counts)]
+        found = [Launch(self.program(name), blocks, counts)]
         if self.depth > 1:
             macros = {"DEPTH": self.depth, "SLICES": self.slices, "FIRST_SLICE": self.tile.windows[0].first}
             program = launches.program(
@@ -95,7 +98,7 @@ class PlaneTransform(Transform):
 
     @functools.cached_property
     def _forward(self) -> list[Launch]:
-        return self._launches("layer_forward", "FORWARD", BY_PLANE=self.by_plane)
+        return self._launches("layer_forward", "FORWARD")
 
     @functools.cached_property
     def _inverse(self) -> list[Launch]:
@@ -135,7 +138,7 @@ class PlaneTransform(Transform):
 
     def seconds(self) -> float:
         chip, double = chip_of(self.machine), self.tile.double
-        traffic = self.sample_bytes + self._flat_bytes * (2 if self.by_plane else 1)
+        traffic = self.sample_bytes + self._flat_bytes
         total = launches.seconds(chip, double, self.issued, traffic)
         if self.depth > 1:
             issued = self.nbytes / self.dtype.itemsize / self.depth * launches.instructions(self.depth)
@@ -146,6 +149,7 @@ class PlaneTransform(Transform):
 class KernelProducts(Products):
     method = "fbfft"
     kind = PlaneTransform
+    product_of = staticmethod(fastest_product)
 
     @classmethod
     def offers(cls, layer: Layer, target: Role, machine: Machine) -> list[Shape]:

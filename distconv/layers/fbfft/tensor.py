@@ -1,0 +1,72 @@
+"""The products on Hopper's tensor cores: kernels/layer_product.cu."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from distconv.core.boxes import ceil_div, round_up
+from distconv.core.machines import Chip, Machine
+from distconv.devices import Array
+from distconv.devices.compiler import Program
+from distconv.layers.fbfft import launches
+from distconv.layers.fbfft.launches import Launch, chip_of
+from distconv.layers.products import LAUNCH, Product
+from distconv.layers.shapes import Layer, Role
+from distconv.methods.base import Call
+
+ARCHITECTURE = 90  # no earlier or later one has its instructions
+SIDE, CHUNK, THREADS, RESIDENT, STAGE_BYTES = 64, 16, 128, 2, 16 * 1024  # as in the kernel
+STAGES = 2  # chunks in flight; three measured no faster
+CHUNK_CLOCKS = 1150  # of a multiprocessor; the tensor cores alone take 768
+MOST_TILES = MOST_ROWS = 2**30
+COUNTS = np.dtype([("matrices", "u4"), ("rows", "u4")])
+
+
+class TensorProduct(Product):
+    def __init__(self, layer: Layer, target: Role, frequencies: int, rows: int, chip: Chip) -> None:
+        super().__init__(layer, target, frequencies, rows)
+        self._chip, self._rows = chip, rows
+        self._tiles = self._count * math.prod(ceil_div(n, SIDE) for n in self._result)
+        self.feasible = (
+            chip.architecture == ARCHITECTURE
+            and layer.dtype.char == "f"
+            and layer.inputs % 2 == layer.outputs % 2 == 0
+            and 0 < self._tiles <= MOST_TILES
+            and 0 < rows <= MOST_ROWS
+        )
+
+    @functools.cached_property
+    def _launch(self) -> Launch:
+        layer = self._layer
+        macros = {"TARGET": self._target.name, "INPUTS": layer.inputs, "OUTPUTS": layer.outputs}
+        program = launches.program(
+            "layer_product", False, THREADS, (2 + STAGES) * STAGE_BYTES, STAGES=STAGES, **macros
+        )
+        blocks = min(self._tiles, RESIDENT * self._chip.multiprocessors)
+        return Launch(program, blocks, np.array([(self._count, self._rows)], COUNTS))
+
+    def programs(self) -> Sequence[Program]:
+        return [self._launch.program]
+
+    def __call__(self, left: Array, right: Array, call: Call) -> Array:
+        result = call.device.xp.empty(self.shape, self._dtype)
+        self._launch(call, left, right, result)
+        return result
+
+    def scratch(self, machine: Machine) -> int:
+        return 0
+
+    def seconds(self, machine: Machine) -> float:
+        chip = self._chip
+        chunks = round_up(self._tiles, chip.multiprocessors) * ceil_div(self._terms, CHUNK)
+        multiplying = chunks * CHUNK_CLOCKS / (chip.multiprocessors * chip.clock)
+        return LAUNCH + math.hypot(multiplying, self._traffic / chip.bandwidth)
+
+
+def fastest_product(layer: Layer, target: Role, frequencies: int, rows: int, machine: Machine) -> Product:
+    """cuBLAS keeps small matrices, double precision, TF32 alone, and other GPUs."""
+    own = TensorProduct(layer, target, frequencies, rows, chip_of(machine))
+    library = Product(layer, target, frequencies, rows)
+    return own if own.feasible and own.seconds(machine) < library.seconds(machine) else library

@@ -1,0 +1,74 @@
+// Hopper's product of 64 by 8 and 8 by 64 matrices in TF32, which the four warps of a block take together.
+//
+// With w = thread / 32, g = thread / 4 % 8 and t = thread % 4, a thread holds
+//   a[e + 2h]       = A[16w + 8e + g][4h + t]
+//   d[4j + 2e + c]  = D[16w + 8e + g][8j + 2t + c]
+// and B[4h + t][n] lies in shared memory at b[offset + 256h + 4n + t]. The lowest 13 bits of A and B are ignored.
+#pragma once
+#include "layer_memory.cuh"
+
+constexpr unsigned TF32_BITS = 0xffffe000;
+
+#ifdef __CUDA_ARCH__
+
+#define EIGHT(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                    "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define ALL_OF(d) EIGHT(d, 0), EIGHT(d, 8), EIGHT(d, 16), EIGHT(d, 24)
+
+// Starts D = SIGN A B, plus D if `adding`.
+template <int SIGN>
+INLINE void start_product(float (&d)[32], const float (&a)[4], const float* b, int offset, bool adding) {
+  constexpr unsigned long long NEXT_H = 1024 / 16, NEXT_EIGHT_N = 128 / 16;  // all in units of 16 bytes
+  unsigned place = in_shared(b) / 16 % (1 << 14) + (NEXT_H << 16) + offset / 4;
+  unsigned long long description = NEXT_EIGHT_N << 32 | place;
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, "
+      "%23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, p, 1, %38;}"
+      : ALL_OF(d)
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])),
+        "l"(description), "r"(int(adding)), "n"(SIGN));
+}
+
+// After a thread has written its part of B, and before the block's barrier.
+INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Before products start, once their registers are written.
+INLINE void publish_registers() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+// Keeps the compiler from computing a register later than here.
+INLINE void settle(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+INLINE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+INLINE void await_products(float (&first)[32], float (&second)[32]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_OF(first), ALL_OF(second)::"memory");
+}
+
+#else  // what they mean
+
+unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+template <int SIGN> void start_product(float (&d)[32], const float (&a)[4], const float* b, int offset, bool adding) {
+  static float of_threads[128][4];
+  auto cut = [](float value) { return __uint_as_float(__float_as_uint(value) & TF32_BITS); };
+  memcpy(of_threads[threadIdx.x], a, sizeof a);
+  __syncwarp();
+  EACH(i, 32) {
+    int e = i / 2 % 2, n = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    double sum = adding ? d[i] : 0;
+    EACH(h, 2) EACH(t, 4)
+      sum += SIGN * cut(of_threads[threadIdx.x / 4 * 4 + t][e + 2 * h]) * cut(b[offset + 256 * h + 4 * n + t]);
+    d[i] = sum;
+  }
+  __syncwarp();
+}
+
+void end_products() {}
+void publish_shared() {}
+void publish_registers() {}
+void settle(float&) {}
+void await_products(float (&)[32], float (&)[32]) {}
+
+#endif
