@@ -117,7 +117,7 @@ def test_a_training_step_replays_as_a_graph(inputs, groups):
     torch = pytest.importorskip("torch")
     if inputs > 4 * groups and cuda.gpu(0).chip.architecture != 90:
         pytest.skip("CuPy refuses to call cuBLAS during a capture")
-    shapes = (64, inputs, 24, 24), (64, inputs // groups, 9, 9)
+    shapes = (128, inputs, 64, 64), (64, inputs // groups, 9, 9)
     x, weight = (torch.randn(shape, device="cuda", requires_grad=True) for shape in shapes)
 
     def step():
