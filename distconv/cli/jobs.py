@@ -11,12 +11,12 @@ import typer
 from distconv.cli import flags
 from distconv.cli.mpiexec import become_ranks
 from distconv.cli.output import describe_ranks
-from distconv.cli.preview import picture
 from distconv.cli.progress import Meter
 from distconv.core.errors import BadValue
 from distconv.core.units import format_seconds, format_shape
 from distconv.formats import Info, drafts
 from distconv.formats.paths import nested, same_file
+from distconv.jobs.preview import picture
 from distconv.jobs.running import STEPS, FileJob
 from distconv.jobs.traces import gather_trace
 from distconv.ranks.group import Group
@@ -44,15 +44,17 @@ Image = Annotated[
 ]
 Output = Annotated[Path, flag(FILES, "OUT", "The file to write, in any format.", "-o", "--output")]
 Mode = Annotated[str, flag(WHAT, "NAME", "full, same or valid.")]
-Axes = Annotated[Any, flag(WHAT, "A,B", "The axes to convolve along.", parser=flags.integers)]
+Axes = Annotated[
+    Any, flag(WHAT, "A,B", "The axes to convolve along. Default: the kernel's.", parser=flags.integers)
+]
 Boundary = Annotated[
     Any,
     flag(WHAT, "NAME", "constant, reflect, mirror, nearest or wrap; or one per axis.", parser=flags.names),
 ]
 Center = Annotated[Any, flag(WHAT, "I,J", "The tap that sits on the output sample.", parser=flags.integers)]
 Dtype = Annotated[str | None, flag(WHAT, "NAME", "Of the result. Default: follows the image.")]
-Strategy = Annotated[str | None, flag(HOW, "NAME", "How ranks share the work. Default: auto.")]
-Method = Annotated[str | None, flag(HOW, "NAME", "How one device computes. Default: auto.")]
+Strategy = Annotated[str | None, flag(HOW, "NAME", "How ranks share the work: halo, transpose or auto.")]
+Method = Annotated[str | None, flag(HOW, "NAME", "How a device computes: fbfft, library, direct or auto.")]
 Overlap = Annotated[
     Any, flag(HOW, "WHEN", "Compute during exchanges: true, false or auto.", parser=flags.switch)
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distconv.core.boxes import Box
+from distconv.core.boxes import Box, ceil_div
 from distconv.core.errors import BadValue
 from distconv.core.layouts import Layout
 from distconv.core.problems import Axis, Problem
@@ -15,13 +15,13 @@ from distconv.devices import Array, Device
 from distconv.formats import Info
 from distconv.jobs.errands import Errand
 from distconv.jobs.kernels import Kernel, read_numbers
-from distconv.planning import operands, results
+from distconv.planning import results
 from distconv.planning.banks import Bank, Progress, result_dtypes
-from distconv.planning.missing import check_can_hold_nan
+from distconv.planning.missing import check_can_hold
 from distconv.planning.requests import Options, Request
 from distconv.planning.summaries import Summary, checked_summary
 from distconv.ranks.sharded import ShardedArray
-from distconv.ranks.team import group_of
+from distconv.ranks.team import Team, group_of
 from distconv.streaming.blocks import Blocks, Piece
 from distconv.streaming.sizing import Sizing
 from distconv.streaming.tasks import Heed, WindowTask, Work
@@ -65,23 +65,39 @@ class Banking(Errand):
             problem = dataclasses.replace(problem, axes=stacked + problem.axes[1:])
         return self.request._replace(problem=problem, result_shape=problem.y_shape, result_dtype=dtype)
 
-    def apply(self, x: Any, box: Box, room: int, heed: Heed | None = None, **changed: Any) -> list[Any]:
+    def apply(
+        self, x: Any, box: Box, room: int, progress: Progress, team: Team | None = None, **changed: Any
+    ) -> list[Any]:
         """The maps, or the stack, of the filters' parts in that box."""
         dtype = self.request.problem.dtype
         options = self.options._replace(
             dtype=np.finfo(dtype).dtype if self.summary.is_real else dtype, **changed
         )
-        wanted = self._wanted | {"progress": heed and (lambda *_: heed())}
-        found = Bank(x, self.kernel.filters(box), options, wanted, None, None, room).run()
+        wanted = self._wanted | {"progress": progress}
+        found = Bank(x, self.kernel.filters(box), options, wanted, team, None, room).run()
         return list(found) if self.summary.is_tuple else [found]
 
+    def shares_filters(self, ranks: int, room: int, is_gpu: bool) -> bool:
+        """Then only the maps travel. Combining them takes as much again."""
+        may = self.summary.names and self.request.wishes.strategy is None and self.kernel.shape[0] >= ranks
+        return bool(may) and 2 * self.task.working_bytes(self.task.request.problem, 0, is_gpu) <= room
+
     def in_one_piece(self, x: ShardedArray, room: int, progress: Progress) -> ShardedArray:
-        maps, group = self.apply(x, Box.whole(self.kernel.shape), room // 4), group_of(x.team)
-        layout, dtype, xp = maps[0]._layout, self.task.request.result_dtype, group.device.xp
+        group, total = group_of(x.team), math.prod(self.task.request.result_shape)
+
+        def tell(done: int, filters: int) -> None:
+            progress(total * done // (filters + 1), total)  # writing is the last step
+
+        shares = self.shares_filters(group.size, room, group.device.is_gpu)
+        maps = self.apply(
+            x.gather(None) if shares else x, Box.whole(self.kernel.shape), room // 4, tell, x.team
+        )
+        layout = x._layout.resized(maps[0].shape) if shares else maps[0]._layout
+        dtype, xp = self.task.request.result_dtype, group.device.xp
         with group.agreement(self.name), group.device.active():
-            y = _joined(list(map(operands.local, maps)), self.summary, xp)
-            if dtype.kind in "iu" and not xp.isfinite(y).all():
-                check_can_hold_nan(dtype)
+            mine = layout.boxes[group.rank].slices
+            y = _joined([xp.asarray(each[mine]) if shares else each.local for each in maps], self.summary, xp)
+            check_can_hold(dtype, y, xp)
             y = y if y.dtype == dtype else results.converted(y, dtype, xp)
         return ShardedArray(Layout(((0, len(maps)),) * self.summary.is_tuple + layout.edges), x.team, y)
 
@@ -93,8 +109,15 @@ class _Maps(WindowTask):
 
     @property
     def whole(self) -> Blocks:
-        uncut = (0,) * self._summary.is_tuple
-        return Blocks.whole(self.request.problem, divides_kernel=False, holds_margins=True, uncut=uncut)
+        summary, problem = self._summary, self.request.problem
+        is_tallied = summary.wants("max", "argmax", "var", "energy") or not summary.is_linear(
+            self.request.nan
+        )
+        effort = (
+            ceil_div(self._errand.kernel.shape[0], len(summary.names)) if summary.names and is_tallied else 1
+        )
+        uncut = (0,) * summary.is_tuple
+        return Blocks.whole(problem, divides_kernel=False, holds_margins=True, uncut=uncut, effort=effort)
 
     def working_bytes(self, part: Problem, workspace: int, is_gpu: bool) -> int:
         summary, samples, size = self._summary, math.prod(part.x_shape), part.dtype.itemsize
@@ -119,7 +142,7 @@ class _Maps(WindowTask):
             x = x[Box.whole(piece.window.shape).slices].reshape(window.shape)
             numbers = range(filters.taps) if summary.names else piece.outputs.ranges[0]
             maps = errand.apply(
-                x, Box((numbers, *taps.ranges)), room, heed, device=device.name, cval=0, **valid
+                x, Box((numbers, *taps.ranges)), room, lambda *_: heed(), device=device.name, cval=0, **valid
             )
             cuts = zip(outputs.within(window), axes, strict=True)
             crop = (cut if axis.convolved and not valid else slice(None) for cut, axis in cuts)

@@ -17,24 +17,23 @@ from typing import Any, NamedTuple
 
 from distconv.core.boxes import Box, ceil_div
 from distconv.core.errors import OutOfMemory
-from distconv.formats import Info
+from distconv.formats import ArrayFile, Info
 from distconv.formats.paths import PathLike, attempt
 from distconv.imaging.deconvolution import check_request, checked_count, deconvolve
 from distconv.imaging.lucy import normalised
 from distconv.jobs import blockwise, together
 from distconv.jobs.errands import Errand
 from distconv.jobs.iterations import Iterations
-from distconv.jobs.kernels import Kernel
+from distconv.jobs.psfs import Psf
 from distconv.jobs.running import MEANS, FileJob, blocks_or_none
 from distconv.jobs.targets import Target
 from distconv.planning.banks import Progress
 from distconv.planning.requests import Options
 from distconv.ranks.sharded import ShardedArray
 from distconv.streaming.ladders import Storage
-from distconv.streaming.sizing import Memory, Sizing
+from distconv.streaming.sizing import LONGEST_BLOCK, Memory, Sizing
 
 DISK = 1e9  # bytes a second that a rank is taken to read or write
-LONGEST_BLOCK = 120  # predicted seconds: a kill loses no more, and progress is told as often
 ESTIMATE = re.compile(r"after-(\d{1,9})\.npy")  # so many iterations
 
 
@@ -53,8 +52,8 @@ def deconvolve_file(
 class Deconvolving(Errand):
     name = "deconvolve_file"
 
-    def __init__(self, iterations: Any, image: Info, kernel: Kernel, options: Options) -> None:
-        super().__init__(image, kernel, options)
+    def __init__(self, iterations: Any, image: ArrayFile, given: Any, options: Options) -> None:
+        super().__init__(image.info, Psf(given, image, options), options)
         check_request(self.request)
         self.iterations, problem = checked_count(iterations, 1), self.request.problem
         psf = normalised(self.task.kernel(Box.whole(problem.h_shape)), problem)
@@ -78,11 +77,11 @@ class Stage(NamedTuple):
 
 
 class FileDeconvolution(FileJob):
+    known = (*MEANS, "boundary", "center")
+
     def __init__(self, source: PathLike, psf: Any, target: PathLike, iterations: int, **options: Any) -> None:
-        known, options = (*MEANS, "boundary", "center"), {"boundary": "reflect"} | options
-        super().__init__(
-            partial(Deconvolving, iterations), (source, psf, target), ("same", False, False), known, **options
-        )
+        commission, options = partial(Deconvolving, iterations), {"boundary": "reflect"} | options
+        super().__init__(commission, source, psf, target, Options("same"), **options)
         self._iterations = int(iterations)
 
     def _work(self, storage: Storage, budget: Memory) -> dict[str, Any]:
@@ -165,7 +164,7 @@ def _cheapest_length(total: int, ranks: int, sized: Callable[[int], Sizing]) -> 
                 break
             raise
         blocks = sizing.blocks.count
-        block = 2 * count * sizing.seconds / blocks + (sizing.x.nbytes + sizing.y.nbytes) / DISK
+        block = sizing.seconds / blocks + (sizing.x.nbytes + sizing.y.nbytes) / DISK
         if block <= LONGEST_BLOCK or not seconds:
             seconds[count] = block * ceil_div(blocks, ranks) * ceil_div(total, count)
     return min(seconds, key=seconds.__getitem__)

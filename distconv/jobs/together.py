@@ -11,13 +11,12 @@ from distconv.core.layouts import Layout, default_axis
 from distconv.core.units import format_bytes
 from distconv.jobs.orders import Order
 from distconv.jobs.traces import on_host_clock
-from distconv.planning import assembly, planner, tuning
+from distconv.planning import assembly, planner, sites, tuning
 from distconv.planning.plan import Plan, described
 from distconv.planning.planner import Question
 from distconv.ranks.creation import zeros
 from distconv.ranks.group import Group
 from distconv.ranks.sharded import ShardedArray
-from distconv.strategies.placement import Placement
 from distconv.streaming.sizing import HEADROOM, Memory, Sizing
 from distconv.streaming.stopwatch import Stopwatch
 
@@ -26,8 +25,7 @@ WORST_BLOCKS = 2  # the waste, idle ranks included, from which exchanges pay
 
 def beats(sizing: Sizing, ranks: int) -> bool:
     """Whether these blocks are so poor that it is worth having no progress to resume from."""
-    idling = math.ceil(sizing.blocks.count / ranks) * ranks / sizing.blocks.count
-    return sizing.blocks.kernel_parts > 1 or sizing.waste * idling > WORST_BLOCKS
+    return sizing.blocks.kernel_parts > 1 or sizing.waste * sizing.blocks.idling(ranks) > WORST_BLOCKS
 
 
 def fits(order: Order, budget: Memory) -> bool:
@@ -68,12 +66,9 @@ def _convolved(order: Order, room: int, watch: Stopwatch) -> tuple[ShardedArray,
 
 
 def _otherwise(order: Order, room: int, watch: Stopwatch) -> tuple[ShardedArray, dict[str, Any]]:
-    group, x, choices = (
-        order.group,
-        _loaded(order, watch),
-        tuning.shortlist(_question(order), False).ranked[0],
-    )
-    sent = group.bytes_sent
+    group, x = order.group, _loaded(order, watch)
+    ranks = 1 if order.errand.shares_filters(group.size, room, group.device.is_gpu) else group.size
+    choices, sent = tuning.shortlist(_question(order, ranks), False).ranked[0], group.bytes_sent
     with watch.span("convolve", "compute"):
         y = order.errand.in_one_piece(x, room, order.progress)
     return y, described(group, choices) | {"bytes_sent": group.bytes_sent - sent}
@@ -84,17 +79,15 @@ def _loaded(order: Order, watch: Stopwatch) -> ShardedArray:
         return io.load(order.source, team=order.team, key=order.key)
 
 
-def _question(order: Order) -> Question:
-    problem, ranks = order.task.request.problem, order.group.size
-    axis = len(problem.axes) - len(order.image.shape) + default_axis(order.image.shape, ranks)
-    x = Layout.slabs(problem.x_shape, axis, ranks)
-    placement = Placement(x.boxes, None, x.resized(problem.y_shape).boxes)
-    return Question(problem, placement, assembly.machine_of(order.group), order.request.wishes)
+def _question(order: Order, ranks: int) -> Question:
+    shape = order.image.shape
+    x = Layout.slabs(shape, default_axis(shape, ranks), ranks)
+    return sites.imagined(order.task.request, assembly.machine_of(order.group), ranks, x)
 
 
 def plan_bytes(order: Order, budget: Memory) -> int:
     """What the plan may take on each rank's device. Refuses a job that the ranks cannot hold."""
-    request, group, question = order.task.request, order.group, _question(order)
+    request, group, question = order.task.request, order.group, _question(order, order.group.size)
     problem, placement, *_ = question
     found = planner.estimates(*question)
 

@@ -9,6 +9,7 @@ from distconv import devices
 from distconv.core.boxes import Shape
 from distconv.core.errors import BadType, BadValue, Error
 from distconv.core.layouts import Layout
+from distconv.core.masks import with_its_mask
 from distconv.devices import CPU, Array, Device
 from distconv.ranks.sharded import ShardedArray
 
@@ -19,7 +20,7 @@ def as_array(name: str, value: Any) -> Any:
     """A NumPy, masked, CuPy or sharded array of numbers, left where it lies."""
     if not isinstance(value, _KEPT_AS_THEY_ARE) and not devices.is_on_gpu(value):
         try:
-            value = np.asarray(value)
+            value = value if type(value) is np.ndarray else with_its_mask(value)
         except Error:
             raise
         except (TypeError, ValueError, RuntimeError) as error:

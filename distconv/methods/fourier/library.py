@@ -6,7 +6,7 @@ import numpy as np
 
 from distconv.core.boxes import along
 from distconv.devices import Array, Device, address
-from distconv.methods.fourier.base import Fourier
+from distconv.methods.fourier.base import Fourier, fitted
 
 NAMES = {(False, False): "fftn", (True, False): "ifftn", (False, True): "rfftn", (True, True): "irfftn"}
 
@@ -27,8 +27,9 @@ class LibraryEngine:
             elif address(block) % (2 * block.itemsize):
                 block = block.copy()  # cuFFT reads reals in aligned pairs
         for axes, lengths, inverse, real, norm in self._factors:
-            if inverse and real and out is not None and not self._device.is_gpu:
-                return np.fft.irfft(block, lengths[0], axes[0], cast(Any, norm), out)  # SciPy has no `out`
+            # SciPy has no `out`. NumPy has, but works in double precision unless it scales.
+            if inverse and real and out is not None and not self._device.is_gpu and self._fourier.scaling:
+                return np.fft.irfft(block, lengths[0], axes[0], cast(Any, norm), out)
             function = getattr(self._device.fft, NAMES[inverse, real])
             block, spare = function(block, lengths, axes, norm, spare, **self._options), True
         return block
@@ -36,13 +37,8 @@ class LibraryEngine:
     def _hermitian(self, spectrum: Array, spare: bool) -> Array:
         """Without the parts that no real signal has: SciPy ignores them, and cuFFT may do anything."""
         xp, (*others, last), length = self._device.xp, self._fourier.axes, self._fourier.lengths[-1]
-        inputs = self._fourier.inputs
-        shape = tuple(inputs.get(a, n) for a, n in enumerate(spectrum.shape))
-        if shape != spectrum.shape:
-            shared = tuple(map(slice, map(min, shape, spectrum.shape)))
-            spectrum, given = xp.zeros(shape, spectrum.dtype), spectrum
-            spectrum[shared] = given[shared]
-        elif not spare:
+        spectrum, given = fitted(xp, spectrum, self._fourier), spectrum
+        if spectrum is given and not spare:
             spectrum = spectrum.copy()
         ends = mirrored = spectrum[along(last, slice(0, None, length if length % 2 else length // 2))]
         for axis in others:
