@@ -12,9 +12,8 @@ from distconv.core.machines import Machine
 from distconv.core.units import format_bytes
 from distconv.planning import planner
 from distconv.planning.requests import Options, checked_request
-from distconv.planning.sites import shared_layouts
+from distconv.planning.sites import imagined
 from distconv.scaling.study import Case, Mark, Point, Settings, Study, rated
-from distconv.strategies.placement import Placement
 
 RANKS = tuple(2**power for power in range(13))
 
@@ -46,6 +45,5 @@ def predicted_seconds(settings: Settings, case: Case, machine: Machine) -> float
         )
     options = Options(**settings.options(case))
     request = checked_request(shape, dtype, settings.taps, dtype, options, sharded=True)
-    x, y = shared_layouts(request.problem, None, None, case.ranks)
-    found = planner.estimates(request.problem, Placement(x.boxes, None, y.boxes), machine, request.wishes)
+    found = planner.estimates(*imagined(request, machine, case.ranks))
     return planner.competing(planner.fitting(found, machine), machine)[0].seconds

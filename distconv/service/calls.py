@@ -15,7 +15,7 @@ from distconv.devices import CPU, Device
 from distconv.formats import Info
 from distconv.planning import assembly, planner
 from distconv.planning.banks import result_dtypes
-from distconv.planning.requests import Options, Request, checked_request
+from distconv.planning.requests import Options, Request, checked_request, options_of
 from distconv.planning.summaries import Summary, checked_summary
 from distconv.ranks.group import Group, solo
 from distconv.ranks.waiting import LONGEST_NAP
@@ -55,7 +55,7 @@ class Call:
     def options(self) -> Options:
         """Without `bank_options`."""
         given = {name: value for name, value in self.keywords.items() if name not in BANK_OPTIONS}
-        return signal.options_of(given.pop("mode"), given.pop("correlate"), self.bank, given)
+        return options_of(given.pop("mode"), given.pop("correlate"), self.bank, given)
 
     @property
     def bank_options(self) -> dict[str, Any]:
