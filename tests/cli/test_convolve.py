@@ -70,7 +70,8 @@ def test_flags_become_keywords(monkeypatch, flags, options):
     def job(*_, **given):
         assert callable(given.pop("progress"))
         switches = dict.fromkeys(("correlate", "bank", "magnitude", "overwrite"), False)
-        assert given == switches | {"mode": "same", "key": None} | options
+        defaults = {"mode": "same", "boundary": "constant", "nan": "propagate", "key": None}
+        assert given == switches | defaults | options
         raise typer.Exit(7)
 
     monkeypatch.setattr(convolve, "FileConvolution", job)
