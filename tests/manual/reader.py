@@ -19,7 +19,7 @@ from tests.launching import ENVIRONMENT
 from tests.manual import samples
 from tests.manual.pages import PAGES
 
-COMMAND = r"(?:^| )distconv (.*)"
+LAUNCHER = r"^.* (?=distconv )"
 NOT_HERE = r"(\w+=\S+ )*(pip|uv|sbatch|srun|apptainer|(mpi\w+ -n \d+ )?python -m benchmarks) "
 DEFINITION, REQUEST = r"\w+\(\) \{|\w+=\S+$", r"(api|cat) "
 SMALLER = {r"-n \d+": "-n 1", r"(?<=^scaling)(.*--ranks) \S+(.*--shape) \S+": r"\1 1\2 256x256"}
@@ -39,8 +39,10 @@ class Reader:
         if block.language == "python":
             self._python(block)
         else:
-            for line in block.text.replace("\\\n", " ").splitlines():
-                if line := re.sub(r"(^|\s)#.*", "", line).strip():
+            lines = re.sub(r"(^| )#.*", "", block.text, flags=re.M).replace("\\\n", " ").splitlines()
+            # A page may show one command under several launchers.
+            for line in dict.fromkeys(re.sub(LAUNCHER, "", line).strip() for line in lines):
+                if line:
                     self._shell(line)
 
     def _python(self, block):
@@ -50,10 +52,8 @@ class Reader:
         exec(code, self.variables)
 
     def _shell(self, line):
-        if line.endswith(" ..."):  # the page leaves the rest to the reader
-            return
-        if command := re.search(COMMAND, line):
-            self._distconv(command[1])
+        if line.startswith("distconv "):
+            self._distconv(line.removeprefix("distconv "))
         elif exported := re.match(r"export (\w+)=", line):
             self._monkeypatch.setenv(exported[1], self._bash(f'{line}\nprintf %s "${exported[1]}"'))
         elif re.match(DEFINITION, line):
