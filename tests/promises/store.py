@@ -49,7 +49,7 @@ def documents(folder, scratch):
 
 def study(folder, scratch):
     run(
-        "distconv scaling --ranks 1,2 --shape 512x512 --kernel 9x9 --strategy halo --repeats 3 -o .",
+        "distconv scaling --ranks 1,2 --shape 512x512 --kernel 9x9 -o .",
         scratch,
         2,
     )

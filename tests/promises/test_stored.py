@@ -36,7 +36,7 @@ def fields(value, path=""):
 def assert_serves_the_readers_of(name, document):
     """The product only writes these. Users' programs read them."""
     old = example(name)
-    assert document.get("format_version") == old.get("format_version")
+    assert document["format_version"] == old["format_version"]
     assert fields(old) - fields(document) == set()
 
 
