@@ -142,7 +142,7 @@ def _huge_pages() -> str:
 
 
 WORKLOADS = {
-    "numpy-small-psf": partial(from_numpy, target=6),
+    "numpy-small-psf": partial(from_numpy, target=12),
     "numpy-capped": partial(from_numpy, cap=CAP, target=6),
     "numpy-uint16": partial(from_numpy, dtype="uint16"),
     "numpy-wide-psf": partial(from_numpy, taps=(1025, 1025)),

@@ -22,7 +22,6 @@ from distconv.planning.solver import Solver
 
 SIDE = 16384
 OBLONG = (15000, 17001)
-IRREGULAR = 0.85  # of its target, for a shape that is neither square nor a power of two
 
 
 def operands(shape: Shape, taps: Shape, dtype: str = "float32") -> tuple[Array, Array]:
@@ -145,20 +144,20 @@ def _places(shape: Shape) -> list[Shape]:
 
 
 WORKLOADS = {
-    "small-psf": Race((SIDE, SIDE), (31, 31), 5.5),
-    "mid-psf": Race((SIDE, SIDE), (127, 127), 3.3),
-    "wide-psf": Race((SIDE, SIDE), (1025, 1025), 3),
-    "circular": Race((SIDE, SIDE), (SIDE, SIDE), 1.8, boundary="wrap"),
-    "bank": Race((4096, 4096), (33, 33), 5.5, filters=64),
-    "volume": Race((512, 512, 512), (33, 33, 33), 1.8),
-    "signal": Race((2**28,), (1025,), 7),
-    "small-psf-irregular": Race(OBLONG, (26, 36), IRREGULAR * 5.5),
-    "mid-psf-irregular": Race(OBLONG, (110, 146), IRREGULAR * 3.3),
-    "wide-psf-irregular": Race(OBLONG, (900, 1166), IRREGULAR * 3),
-    "circular-irregular": Race((14400, 18000), (14400, 18000), IRREGULAR * 1.8, boundary="wrap"),
-    "bank-irregular": Race((3500, 4801), (28, 38), IRREGULAR * 5.5, filters=64),
-    "volume-irregular": Race((430, 520, 601), (28, 34, 38), IRREGULAR * 1.8),
-    "signal-irregular": Race((250_000_003,), (1000,), IRREGULAR * 7),
+    "small-psf": Race((SIDE, SIDE), (31, 31), 9),
+    "mid-psf": Race((SIDE, SIDE), (127, 127), 5),
+    "wide-psf": Race((SIDE, SIDE), (1025, 1025), 4.2),
+    "circular": Race((SIDE, SIDE), (SIDE, SIDE), 2.2, boundary="wrap"),
+    "bank": Race((4096, 4096), (33, 33), 9, filters=64),
+    "volume": Race((512, 512, 512), (33, 33, 33), 3),
+    "signal": Race((2**28,), (1025,), 11),
+    "small-psf-irregular": Race(OBLONG, (26, 36), 4.7),
+    "mid-psf-irregular": Race(OBLONG, (110, 146), 2.8),
+    "wide-psf-irregular": Race(OBLONG, (900, 1166), 2.55),
+    "circular-irregular": Race((14400, 18000), (14400, 18000), 1.53, boundary="wrap"),
+    "bank-irregular": Race((3500, 4801), (28, 38), 4.7, filters=64),
+    "volume-irregular": Race((430, 520, 601), (28, 34, 38), 1.53),
+    "signal-irregular": Race((250_000_003,), (1000,), 5.95),
     "small-psf-float64": Race((SIDE, SIDE), (31, 31), 2.5, dtype="float64"),
     "wide-psf-transpose": Race((SIDE, SIDE), (1025, 1025), 2.5, strategy="transpose"),
     "odd-transpose": Race((9000, 13001), (700, 901), 1.5, strategy="transpose"),

@@ -79,7 +79,7 @@ def _fbfft_seconds(fourier: Fourier, shape: Shape, dtype: np.dtype, chip: Chip) 
     """A launch does what a forward sweep does."""
     seconds = 0.0
     for factor, line, across in fbfft.launches(fourier, shape, dtype, chip):
-        moved = math.prod(shape) * dtype.itemsize + _result_bytes(factor, shape, dtype)
+        moved: float = math.prod(shape) * dtype.itemsize + _result_bytes(factor, shape, dtype)
         if across and line.lines * point_bytes(line.double) <= SECTOR:
             moved *= SCATTERED
         shape, dtype = factor.shape(shape), factor.dtype(dtype)
