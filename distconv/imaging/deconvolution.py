@@ -7,7 +7,6 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from distconv.core.errors import BadType, BadValue
-from distconv.devices import Array
 from distconv.imaging.images import check_real, located
 from distconv.imaging.lucy import RichardsonLucy, normalised
 from distconv.planning import results
@@ -54,8 +53,8 @@ def deconvolve(
         psf, samples = normalised(psf, site.request.problem), site.samples(x)
 
     @quietly
-    def delivered(estimate: Array) -> Any:
-        lucy.finish()
+    def delivered() -> Any:
+        estimate = lucy.finish()
         with group.agreement("deconvolve"):
             estimate = estimate.copy()
         return results.deliver(site, estimate, x, None)
@@ -67,12 +66,12 @@ def deconvolve(
         for iteration in range(1, iterations + 1):
             quietly(lucy.iterate)()
             if callback is not None:
-                u = delivered(lucy.estimate)
+                u = delivered()
                 with group.agreement("deconvolve's callback"):
                     callback(iteration, u)
             elif group.size > 1:
                 group.finish()  # so that a rank which stalls is noticed
-        u = delivered(lucy.estimate)
+        u = delivered()
         group.finish()
     return u
 

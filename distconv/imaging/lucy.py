@@ -9,9 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from distconv.core.boxes import Box
 from distconv.core.errors import BadValue
 from distconv.core.problems import Problem
-from distconv.devices import Array
+from distconv.devices import CPU, Array
 from distconv.methods.outlets import Outlet
 from distconv.methods.steps import Divide, Scale
 from distconv.planning.adjoint import has_margins, reversed_question, reversed_taps, widened
@@ -20,6 +21,8 @@ from distconv.planning.solver import Solver
 from distconv.ranks.group import Group
 
 WORTH_MEASURING = 1 << 30  # samples times iterations, on a GPU
+FAINT = 1 / 64  # of a stack's mean: a plane below it is lifted
+MOST_PLANES = 1 << 16  # whose sums each rank learns
 
 
 def normalised(psf: NDArray, problem: Problem) -> NDArray:
@@ -44,6 +47,7 @@ class RichardsonLucy:
     def __init__(self, question: Question, psf: NDArray, group: Group, iterations: int) -> None:
         """`psf` is `normalised`. The `iterations` to come decide whether to measure the ways to convolve."""
         problem, device, self._group = question.problem, group.device, group
+        self._problem, self._boxes = problem, question.placement.x
         axes = {a: problem.axes[a] for a in problem.convolved}
         self._folded = [
             a for a, axis in axes.items() if has_margins(axis) and not mirrors_itself(problem, psf, a)
@@ -52,7 +56,8 @@ class RichardsonLucy:
         forward, self._margins = widened(question, self._folded, group)
         with group.agreement("deconvolve"):
             self._wide = device.xp.zeros(forward.placement.x[group.rank].shape, problem.dtype)
-            self._data, self._ratio = (device.xp.zeros(self.estimate.shape, problem.dtype) for _ in range(2))
+            self._estimate = self._wide[self._margins.inside]
+            self._data, self._ratio = (device.xp.zeros(self._estimate.shape, problem.dtype) for _ in range(2))
             taps = device.asarray(psf)
         measures = device.is_gpu and math.prod(problem.x_shape) * iterations >= WORTH_MEASURING
         self._blur = Solver(forward, group, (self._wide, taps) if measures else None)
@@ -62,11 +67,6 @@ class RichardsonLucy:
         self._gather.load(taps)
         self._gain: Array = None  # 1 / A'1, with margins; None where that is 1 throughout
         self._was_whole = False
-
-    @property
-    def estimate(self) -> Array:
-        """A view, which the next iteration changes."""
-        return self._wide[self._margins.inside]
 
     def begin(self, x: Array, estimate: Array | None = None) -> None:
         """Take an image, and start from `estimate`, or else from the image's mean."""
@@ -84,7 +84,12 @@ class RichardsonLucy:
             self._gain = None if is_whole and self._conserves else self._gain_for(observed)
         self._was_whole = is_whole
 
-        self.estimate[...] = mean if estimate is None else estimate
+        self._lifts, self._is_lifted = self._lifts_of_planes(), estimate is not None
+        self._estimate[...] = mean if estimate is None else estimate
+        if self._lifts is not None:
+            self._data *= self._lifts
+            if self._is_lifted:  # a flat start needs none: the first iteration takes it to the data's scale
+                self._estimate *= self._lifts
         self._fill(self._wide)
         floor = max(np.finfo(dtype).eps * mean, np.finfo(dtype).tiny)  # a blur below it is rounding
         scaled = {"target": self._wide, "operand": self._wide} | (
@@ -96,15 +101,40 @@ class RichardsonLucy:
 
     def iterate(self) -> None:
         """It only queues the work."""
+        self._is_lifted = True
         self._blur.start(self._wide, self._dividing)
         self._gather.start(self._ratio, self._scaling)
         if self._folded:
             self._margins.fold(self._wide)
             self._margins.fill(self._wide)
 
-    def finish(self) -> None:
+    def finish(self) -> Array:
+        """The estimate, which the next iteration overwrites."""
         if not all([self._blur.finished(), self._gather.finished()]):
             raise BadValue(f"the iterations overflow {self._data.dtype}: scale x, or pass dtype='float64'")
+        if self._lifts is None or not self._is_lifted:
+            return self._estimate
+        return self._group.device.xp.divide(self._estimate, self._lifts, out=self._ratio)
+
+    def _lifts_of_planes(self) -> Array:
+        """Powers of 2 that bring a stack's faint planes up to its mean, whose floor they share; or None."""
+        group, convolved, dtype = self._group, self._problem.convolved, self._data.dtype
+        if not 1 < self._problem.counts[0] <= MOST_PLANES:
+            return None
+
+        def planes(box: Box) -> Box:
+            return Box(tuple(range(1) if a in convolved else r for a, r in enumerate(box.ranges)))
+
+        with group.agreement("deconvolve"):
+            mine = CPU.asarray(self._data.sum(convolved, np.result_type(dtype, np.float64), keepdims=True))
+        sums = np.zeros(planes(Box.whole(self._problem.x_shape)).shape)
+        for box, part in zip(self._boxes, group.allgather(mine), strict=True):
+            sums[planes(box).slices] += part
+        if not (faint := (sums > 0) & (sums < FAINT * sums.mean())).any():
+            return None
+        powers = faint * np.minimum(np.frexp(sums.mean())[1] - np.frexp(sums)[1], np.finfo(dtype).maxexp - 2)
+        with group.agreement("deconvolve"):
+            return group.device.asarray(2.0 ** powers[planes(self._boxes[group.rank]).slices], dtype)
 
     def _gain_for(self, observed: Array) -> Array:
         """0 for the samples that no observation sees."""

@@ -82,7 +82,6 @@ class Iterations(WindowTask):
             for _ in range(self.count):
                 heed()
                 lucy.iterate()
-            lucy.finish()
-            return lucy.estimate[piece.outputs.within(piece.window)]
+            return lucy.finish()[piece.outputs.within(piece.window)]
 
         return iterate

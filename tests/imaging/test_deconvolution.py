@@ -50,6 +50,18 @@ def test_stars_on_black_gather_their_light_again(dtype):
     assert not distconv.deconvolve(0 * x, psf).any()
 
 
+@anywhere
+@pytest.mark.parametrize("boundary", ["mirror", "wrap"])
+def test_a_faint_plane_of_a_stack_comes_out_as_it_would_alone(boundary, sharded):
+    scales = np.array([1, 1e-9, 0, 1e-25], "float32")[:, None]
+    x, options = placed(X[:, None] * scales, sharded), {"axes": (0, 2), "boundary": boundary}
+    u = whole(distconv.deconvolve(x, PSF[:, None], 4, **options, callback=lambda *_: None))
+    for plane in 0, 1, 3:
+        assert_close(u[:, plane] / scales[plane], deconvolved(X, PSF, 4, boundary), slack=5)
+    assert not u[:, 2].any()
+    assert_close(whole(distconv.deconvolve(x, PSF[:, None], 0, **options))[:, 1], deconvolved(X, PSF, 0) / 4)
+
+
 def test_an_off_centre_psf_puts_a_source_back():
     scene, psf = np.ones((36, 40)), spot((11, 11), (3, 8), 1)
     scene[17, 21] = 500

@@ -189,6 +189,13 @@ def test_a_psf_does_not_blur_across_channels_unless_asked(tmp_path, letters, cha
     assert_close(np.load(target), distconv.deconvolve(x, short, 2), slack=3)
 
 
+def test_a_faint_plane_keeps_its_scale_from_stage_to_stage(folder, monkeypatch):
+    monkeypatch.setattr(deconvolution, "_cheapest_length", lambda *_: 2)
+    x, scales = X[:12, :10], np.array([1, 1e-9], "float32")[:, None, None]
+    u = result(distconv.deconvolve_file, folder, x * scales, PSF, 4, least_blocks=2)
+    assert_close(u / scales, np.stack([deconvolved(x, PSF, 4)] * 2), slack=3)
+
+
 def test_psfs_for_each_channel_serve_every_time_point(tmp_path):
     tifffile = pytest.importorskip("tifffile")
     x, psf = 3 + noise((2, 4, 2, 9, 8)), abs(noise((3, 2, 3, 4)))
