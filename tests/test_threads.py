@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.fft
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import distconv
 from distconv import devices
@@ -132,6 +133,19 @@ def test_the_other_functions(call, device):
         assert_close(*call(device.asarray(noise(SHAPE, seed=seed)), noise(TAPS, seed=seed + 100)))
 
     side_by_side(device, work, turns=3)
+
+
+def test_layers_give_blas_its_threads_back():
+    def work(seed):
+        x, weight = noise((2, 3, 12, 10), seed=seed), noise((4, 3, *TAPS), seed=seed + 100)
+        windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), TAPS, (2, 3))
+        want = np.einsum("ncyxij,fcij->nfyx", windows, weight)
+        assert_close(distconv.layers.conv(x, weight, method="library"), want)
+
+    with threadpool_limits(CPU.threads + 1, "blas"):
+        before = threadpool_info()
+        side_by_side(CPU, work)
+        assert [pool for pool in before if pool not in threadpool_info()] == []
 
 
 @pytest.mark.gpu
