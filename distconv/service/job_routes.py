@@ -20,6 +20,7 @@ router = APIRouter(prefix="/jobs")
 @router.post("", status_code=202)
 def submit_job(job: JobRequest, service: TheService) -> Job:
     """Queue a job. It is on disk before it is acknowledged. Its source may be an earlier job's target."""
+    job.check_values()
     return _described(service, service.runner.submit(job.model_dump(exclude_none=True), service.limits.queue))
 
 

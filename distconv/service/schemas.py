@@ -12,9 +12,11 @@ from distconv.client.protocol import KINDS
 from distconv.core.boundaries import BOUNDARIES
 from distconv.core.choices import METHODS, STRATEGIES
 from distconv.core.errors import BadType
+from distconv.core.sizes import checked_bytes
+from distconv.imaging.deconvolution import checked_count
 from distconv.jobs.running import MEANS
-from distconv.planning.requests import MODES, POLICIES
-from distconv.planning.summaries import REDUCTIONS
+from distconv.planning.requests import MODES, POLICIES, checked_result_type, one_of
+from distconv.planning.summaries import REDUCTIONS, checked_summary
 
 
 def _word(*values: str) -> Any:
@@ -29,6 +31,13 @@ def _numeric(text: str) -> str:
     return text
 
 
+WORDS = {
+    "mode": MODES,
+    "boundary": BOUNDARIES,
+    "nan": POLICIES,
+    "strategy": ("auto", *STRATEGIES),
+    "method": ("auto", *METHODS),
+}
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
 Integer = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 NumberText = Annotated[str, Field(max_length=64, examples=["0", "nan", "2+3j"]), AfterValidator(_numeric)]
@@ -43,8 +52,8 @@ class _Options(BaseModel):
     mode: Mode | None = None
     nan: Annotated[str, _word(*POLICIES)] | None = None
     dtype: Annotated[str, Field(max_length=64, examples=["float32"])] | None = None
-    strategy: Annotated[str, _word("auto", *STRATEGIES)] | None = None
-    method: Annotated[str, _word("auto", *METHODS)] | None = None
+    strategy: Annotated[str, _word(*WORDS["strategy"])] | None = None
+    method: Annotated[str, _word(*WORDS["method"])] | None = None
     overlap: bool | Literal["auto"] | None = None
 
 
@@ -98,6 +107,18 @@ class JobRequest(_Options):
         if foreign := sorted(self.model_dump(exclude_none=True).keys() - known):
             raise BadType(f"a job of kind {self.kind!r} has no option {foreign[0]!r}: leave it out")
         return self
+
+    def check_values(self) -> None:
+        """As far as can be told without the files, which an earlier job may have yet to write."""
+        for name, given in self.model_dump(include=set(WORDS), exclude_none=True).items():
+            for word in given if isinstance(given, list) else [given]:
+                one_of(name, word, WORDS[name])
+        checked_bytes(self.memory)
+        checked_summary(self.reduce, bool(self.magnitude), self.weights, len(self.weights or ()))
+        if self.dtype is not None:
+            checked_result_type(self.dtype)
+        if self.iterations is not None:
+            checked_count(self.iterations, 1)
 
 
 class Paging(BaseModel):

@@ -58,7 +58,7 @@ def test_a_failed_job_harms_no_other(client, here, source):
         client.submit(here / "absent.npy", TAPS, here / "y.npy"): FileNotFoundError,
         client.submit(source, TAPS, here / "broken.npy"): FileExistsError,
         client.submit(here / "broken.npy", TAPS, here / "y.npy"): ValueError,
-        client.submit(source, TAPS, here / "y.npy", dtype="text"): TypeError,
+        client.submit(source, TAPS, here / "y.npy", cval="2j"): TypeError,
         client.submit(source, TAPS, here / "y.npy", memory=100): MemoryError,
     }
     first = client.submit(source, TAPS, here / "y.npy")
@@ -79,6 +79,13 @@ def test_a_failed_job_harms_no_other(client, here, source):
         ("box:3", {"kind": "match", "bank": True}, TypeError, "no option 'bank'"),
         ("box:3", {"team": 1}, TypeError, "no option 'team'"),
         ("box:3", {"key": "\ud800"}, ValueError, "option|key"),
+        ("box:3", {"mode": "sane"}, ValueError, "mode must be 'full', 'same' or 'valid'"),
+        ("box:3", {"boundary": ("wrap", "warp")}, ValueError, "not 'warp'"),
+        ("box:3", {"method": "fastest"}, ValueError, "method must be"),
+        ("box:3", {"dtype": "text"}, TypeError, "not a dtype"),
+        ("box:3", {"memory": "lots"}, ValueError, "positive size"),
+        ("box:3", {"bank": True, "reduce": "median"}, ValueError, "reduce must be"),
+        ("box:3", {"kind": "deconvolve", "iterations": 0}, ValueError, "at least 1"),
         ("forgotten", {}, LookupError, "no kernel called 'forgotten'"),
     ],
 )
