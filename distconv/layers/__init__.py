@@ -3,3 +3,7 @@
 from distconv.layers.functions import conv, conv_input_grad, conv_weight_grad
 
 __all__ = ["conv", "conv_input_grad", "conv_weight_grad"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,3 +16,7 @@ from distconv.torch.functional import conv1d, conv2d, conv3d  # noqa: E402
 from distconv.torch.modules import Conv1d, Conv2d, Conv3d, convert  # noqa: E402
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "conv1d", "conv2d", "conv3d", "convert"]
+
+
+def __dir__() -> list[str]:
+    return __all__
