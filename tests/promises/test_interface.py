@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import distconv
+from distconv.client.protocol import KINDS
 from tests.promises import interface
 from tests.promises.stored import BANK, H, X
 from tests.reference import assert_close
@@ -34,6 +35,33 @@ def test_the_routes(restarted):
     assert_kept(interface.route_lines(description), "", but=("distconv.", "$"))
 
 
+REFUSALS = {
+    400: "bad_value bad_type unavailable file_error refused",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "unknown missing_file",
+    408: "overdue",
+    409: "existing_file",
+    413: "too_large out_of_memory",
+    429: "busy",
+    500: "fault",
+}
+METRICS = (
+    "requests_total request_seconds calls_total jobs open_requests kernels plans resident_bytes "
+    "sent_bytes_total ranks"
+)
+
+
+def test_the_kinds_of_refusal():
+    for status, names in REFUSALS.items():
+        assert {KINDS[name][1] for name in names.split()} == {status}
+
+
+def test_the_metrics(restarted):
+    text = restarted.http.get("/metrics").text
+    assert [name for name in METRICS.split() if f"# TYPE distconv_{name} " not in text] == []
+
+
 MEANS = {"axes": None, "dtype": None, "strategy": "auto", "method": "auto", "overlap": "auto", "device": None}
 EDGES = {"boundary": "reflect", "center": None}
 CONVOLVE = MEANS | EDGES | {"cval": 0.0, "nan": "propagate"}
@@ -58,6 +86,14 @@ def test_the_keywords_that_no_signature_shows(tmp_path):
 
 def test_the_package_shows_only_public_names():
     assert {name for name in dir(distconv) if name[0] != "_"} == {*distconv.__all__, "fft", "layers"}
+
+
+@pytest.mark.parametrize("name", ["fft", "layers", "torch"])
+def test_its_modules_show_only_public_names(name):
+    if name == "torch":
+        pytest.importorskip("torch")
+    module = getattr(distconv, name)
+    assert dir(module) == sorted(module.__all__)
 
 
 OLD = "f(): x; mode='full'; *; -o value; nan='zero'"

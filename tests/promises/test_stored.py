@@ -155,6 +155,18 @@ def test_a_server_takes_up_the_jobs(restarted):
     assert not (root / "cancelled.npy").exists()
 
 
+def test_an_exported_model_finds_its_operator():
+    """`torch.export` stores its name and arguments. The target is the gradient of x or weight, or else y."""
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("distconv.torch")
+    x, weight = (torch.tensor(noise(shape), requires_grad=True) for shape in [(2, 4, 9, 8), (6, 2, 3, 2)])
+    options = {"stride": [2, 1], "padding": [1, 0], "dilation": [1, 2], "groups": 2}
+    y = torch.nn.functional.conv2d(x, weight, **options)
+    for target, want in enumerate([*torch.autograd.grad(y, (x, weight), y), y]):
+        given = x, weight, None if want is y else y, target, *options.values(), "library"
+        assert_close(torch.ops.distconv.convolution(*given).detach().numpy(), want.detach().numpy())
+
+
 @pytest.mark.parametrize("suffix", stored.OUTPUTS)
 def test_an_output_opens_and_hands_on_its_metadata(suffix, tmp_path):
     tifffile = pytest.importorskip("tifffile")
