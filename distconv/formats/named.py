@@ -28,7 +28,7 @@ def named_kernel(kernel: str, ndim: int, flat: bool = False) -> NDArray[np.float
     """
     name, _, listed = kernel.partition(":")
     family = FAMILIES[name.strip().lower()]
-    sizes = [_size(word, kernel, family) for word in re.split("[,x×]", listed)]
+    sizes = [_size(word, kernel, family) for word in re.split(r"[,×]|(?<=[\d.\s])x", listed)]
     if len(sizes) > ndim:
         raise BadValue(
             f"the kernel {kernel} has {len(sizes)} sizes, but the image has {ndim} spatial axes; "

@@ -30,5 +30,10 @@ def test_refusals(name):
         named_kernel(name, 2)
 
 
+def test_a_refusal_quotes_the_whole_word():
+    with pytest.raises(BadValue, match="'max' is not a whole width"):
+        named_kernel("box:3 x max", 2)
+
+
 def test_paths_are_not_names():
     assert not any(map(is_named, ["box", "box.csv", "C:/box.csv", "./box:3"]))
