@@ -20,7 +20,7 @@ def library(name: str) -> Any:
     except ImportError as error:
         raise Unavailable(
             f"its format needs {name.partition('.')[0]}, which cannot be imported ({error}); "
-            "install it with the others: pip install 'distconv[formats]'"
+            "install distconv's extra `formats`"
         ) from None
 
 

@@ -140,7 +140,7 @@ def test_what_a_format_cannot_hold(tmp_path, name, shape, dtype, reason):
 def test_missing_library_names_the_extra(tmp_path, monkeypatch, suffix):
     kind = format_of(tmp_path / f"x.{suffix}")
     monkeypatch.setitem(sys.modules, kind.needs, None)
-    with pytest.raises(Unavailable, match=r"distconv\[formats\]"):
+    with pytest.raises(Unavailable, match="extra `formats`"):
         kind.check(Info((2, 2), np.dtype("u2")))
 
 
