@@ -94,6 +94,7 @@ CASES = {
         problem_of((20, 7, 21), (5, 3, 5), dtype="complex64"),
         passes(24, 10, 24, pivot=1),
     ),
+    "planes, bank": (problem_of((1, 5, 70, 45), (3, 2, 3, 4), axes=[1, 2, 3]), passes(8, 64, 64, pivot=1)),
     "passes, four axes": (problem_of((5, 6, 7, 8), (2, 3, 2, 3)), passes(8, 8, 8, 16)),
     "passes, bank": (problem_of((1, 40, 37), (3, 7, 4), axes=[1, 2]), passes(32, 32, pivot=1)),
     "periodic": (problem_of((48, 512), (48, 20), boundary="wrap"), passes(48, 512)),
@@ -119,7 +120,7 @@ def test_lines_of_any_radices(points, device):
     check(problem, tiles(2 * points), device)
 
 
-@pytest.mark.parametrize("case", ["tile", "bank", "direct", "passes", "periodic"])
+@pytest.mark.parametrize("case", ["tile", "bank", "direct", "passes", "planes", "periodic"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_bad_sample_raises_the_alarm(case, bad, device):
     problem, choices = CASES[case]
@@ -180,7 +181,7 @@ def test_lengths_lie_close_together(double):
     assert (offered[1:] / offered[:-1]).max() < 1.15
 
 
-@pytest.mark.parametrize("case", ["passes, bank", "passes, volume", "periodic", "long columns"])
+@pytest.mark.parametrize("case", ["passes, bank", "passes, volume", "planes", "periodic", "long columns"])
 def test_later_runs_take_other_arrays_kernels_and_alarms(case, device, monkeypatch):
     monkeypatch.setattr("distconv.methods.fbfft.passes.SCRATCH_BYTES", 1 << 14)  # several slabs
     problem, choices = CASES[case]

@@ -26,7 +26,7 @@ def operands(problem):
     return noise(problem.x_shape, problem.dtype), noise(problem.h_shape, problem.dtype, seed=1)
 
 
-@pytest.mark.parametrize("case", ["tile", "columns", "direct", "passes, volume", "periodic"])
+@pytest.mark.parametrize("case", ["tile", "columns", "direct", "passes, volume", "planes", "periodic"])
 def test_scaling_multiplies_each_output_once(case, device):  # noqa: F811
     (problem, choices), (x, h) = CASES[case], operands(CASES[case][0])
     before, gain = noise((2, *problem.y_shape), problem.dtype, seed=2)
@@ -52,6 +52,7 @@ def test_dividing_gives_0_at_the_floor(case, device):  # noqa: F811
 BANKS = {
     "tiles": (*CASES["bank"], False),
     "passes": (*CASES["passes, bank"], True),
+    "planes": (*CASES["planes, bank"], False),
     "direct, complex": (*CASES["direct volume bank"], True),
     "lines, double": (problem_of((1, 3, 300), (5, 3, 9), dtype="float64", axes=[2]), tiles(256), False),
 }
