@@ -32,7 +32,7 @@ struct Window {
   int margin;       // where, in the table of margins, the indices before the axis end and those after it begin
 };
 
-// Frequency k lies at k * stride + k / width * jump: a band of the wire at a time.
+// Entry k of a spectrum lies at k * stride + k / width * jump: a band of the wire at a time.
 struct Bands {
   Index stride, jump;
   unsigned magic, shift;  // divide numbers below 2^15 by the width

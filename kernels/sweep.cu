@@ -18,7 +18,8 @@
 //            more, and serves axes that are truly periodic.
 //
 // In the first stage, item j holds positions j + i * SPAN, so that a warp reads and writes runs of
-// samples. In the last, item j holds the spectrum's entries j + i * ITEMS, for the same reason.
+// samples. In the last, item j holds the spectrum's entries j + i * ITEMS, for the same reason. Threads
+// take items as line.cuh says, except that `first_stage` rotates those of a tile of several axes.
 #include "geometry.cuh"
 #include "line.cuh"
 
@@ -107,7 +108,7 @@ struct Sweep {
   }
 
   // Loads wait in L1, which is only what shared memory leaves, and each takes whole cache lines of it. So a tile's
-  // items are rotated until warps start where those do. A thread loads HELD points before it works on any.
+  // items are rotated until warps start where those do. A thread loads about HELD points before it uses any.
   INLINE void first_stage() const {
     using First = Stage<0>;
     constexpr int ITEMS = First::ITEMS, AT_ONCE = HELD > First::SIZE ? HELD / First::SIZE : 1;
