@@ -23,6 +23,7 @@ CASES = {
     "uneven slabs": (problem_of((61, 47), (8, 5), "full"), (80, 54), 0, 1),
     "bank": (problem_of((1, 40, 37), (3, 7, 4), axes=[1, 2]), (32, 32), 1, 1),
     "periodic": (problem_of((48, 512), (48, 20), boundary="wrap"), (48, 512), 0, 1),
+    "planes": (problem_of((9, 70, 41), (3, 6, 5)), (12, 40, 24), 0, 1),
     "rows in twos": (problem_of((8191, 11), (3, 2), "full"), (16384, 16), 0, 2),
     "rows in fours": (problem_of((8191, 11), (3, 2), "full"), (16384, 16), 0, 4),
 }
