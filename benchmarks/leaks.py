@@ -141,6 +141,7 @@ def _held(device: Device) -> dict[str, float]:
     gc.collect()
     held: dict[str, float] = {"Python objects": sys.getallocatedblocks()}
     if device.is_gpu:
+        device._constants.clear()  # the last few tables that were uploaded
         release_gpu()
         free, total = device.xp.cuda.runtime.memGetInfo()
         held["CuPy's pool"] = device.xp.get_default_memory_pool().used_bytes() / MIB
@@ -160,9 +161,10 @@ def _held(device: Device) -> dict[str, float]:
 
 
 def _growth(calls: int, new_team: Callable[[], distconv.Team]) -> tuple[dict[str, float], Figure, Device]:
-    """Over so many calls, after each kind has met each side, which loads the kernels that they need."""
+    """Over so many calls, after others that load the kernels: each kind on each side, then random ones."""
     device = devices.named((first := new_team()).device)
-    errors = [_round(((call, n, n, k) for call, n, k in itertools.product(CALLS, SIDES, TAPS)), first)]
+    squares = ((call, n, n, k) for call, n, k in itertools.product(CALLS, SIDES, TAPS))
+    errors = [_round(itertools.chain(squares, _drawn(ROUNDS, calls // 2)), first)]
     before = _held(device)
     errors += [_round(_drawn(seed, calls // ROUNDS), new_team()) for seed in range(ROUNDS)]
     growth = {name: amount - before[name] for name, amount in _held(device).items()}
