@@ -42,5 +42,5 @@ def test_a_failing_workload_does_not_stop_the_next(tmp_path):
     done = run_python("-m", "benchmarks", "small-psf", "bank", "-o", output, CUDA_VISIBLE_DEVICES="")
     document = json.loads(output.read_text())
     assert done.returncode == 1
-    assert document["format"] == 1 and document["versions"]["numpy"] == np.__version__
+    assert document["format_version"] == 1 and document["versions"]["numpy"] == np.__version__
     assert ["no GPU" in record["failure"] for record in document["workloads"].values()] == [True, True]
