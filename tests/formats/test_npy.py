@@ -168,5 +168,5 @@ def test_damage_is_refused_or_read_as_numpy_does(path, position, removed, insert
 
 def test_format_follows_the_suffix_in_any_case(tmp_path):
     assert format_of(tmp_path / "a.b.NPY") is NpyFile
-    with pytest.raises(BadValue, match=r"ends in \.npy"):
+    with pytest.raises(BadValue, match=r"known format: \.npy"):
         format_of(tmp_path / "a.npz")
