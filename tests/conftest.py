@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,15 @@ settings.register_profile(
 settings.register_profile("gpu", settings.get_profile("seeded"), max_examples=10)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=5000)
 settings.load_profile("seeded" if default_name() == "cpu" or cuda.obstacle() else "gpu")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--half", type=int, choices=[0, 1], help="run only one half of the tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (half := config.getoption("--half")) is not None:
+        items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % 2 == half]
 
 
 def pytest_runtest_setup(item):

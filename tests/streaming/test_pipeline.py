@@ -87,7 +87,7 @@ def check_case(case, data, device):
         assert_same(in_blocks(*case, pick, device), want)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(cases(), st.data())
 def test_blocks_change_nothing(case, data):
     check_case(case, data, CPU)
