@@ -152,7 +152,7 @@ WORKLOADS = {
     "volume": Race((512, 512, 512), (33, 33, 33), 3),
     "signal": Race((2**28,), (1025,), 11),
     "small-psf-irregular": Race(OBLONG, (26, 36), 4.7),
-    "mid-psf-irregular": Race(OBLONG, (110, 146), 2.8),
+    "mid-psf-irregular": Race(OBLONG, (110, 146), 2.805),
     "wide-psf-irregular": Race(OBLONG, (900, 1166), 2.55),
     "circular-irregular": Race((14400, 18000), (14400, 18000), 1.53, boundary="wrap"),
     "bank-irregular": Race((3500, 4801), (28, 38), 4.7, filters=64),
